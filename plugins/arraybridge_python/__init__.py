@@ -1,6 +1,9 @@
-"""The pure-Python backend, on which nested lists run. Its namespace is ``arraybridge_python.xp``."""
+"""The pure-Python backend, on which nested lists run. Its namespace is the module ``xp``."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
 
 import arraybridge as ab
 
@@ -14,3 +17,12 @@ def _load() -> ab.Backend:
 @ab.hookimpl
 def arraybridge_backends() -> list[ab.BackendSpec]:
     return [ab.BackendSpec(name="python", package="arraybridge_python", load=_load)]
+
+
+@ab.hookimpl(trylast=True)
+def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
+    if backend != "python":
+        return {}
+    from ._kernels import gelu
+
+    return {"gelu": gelu}

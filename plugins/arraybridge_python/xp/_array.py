@@ -16,6 +16,7 @@ from ._layout import Shape, split
 DEVICE = "cpu"
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _DLPACK_CPU = 1
+_OPERANDS = (float, int, complex, list, tuple)
 _SHOWN = 200  # the most items that repr prints
 
 Operator = Callable[["Array", Any], "Array"]
@@ -23,10 +24,9 @@ Operator = Callable[["Array", Any], "Array"]
 
 def _operator(name: str, *, reflected: bool = False) -> Operator:
     def method(self: Array, other: Any, /) -> Array:
-        if not isinstance(other, Array | Scalar):
-            other = xp._host.python_number(other)
-            if other is None:
-                return NotImplemented
+        # Lists and foreign arrays go on to be refused: declining would make == quietly False.
+        if not isinstance(other, _OPERANDS) and not hasattr(other, "shape"):
+            return NotImplemented
         return getattr(xp, name)(*((other, self) if reflected else (self, other)))
 
     return method
@@ -98,6 +98,9 @@ class Array:
     def to_device(self, device: str, /, *, stream: None = None) -> Array:
         check_device(device)
         return self
+
+    def __copy__(self) -> Array:
+        return Array(self.data.copy(), self.shape, self.dtype)
 
     def __repr__(self) -> str:
         if 0 < self.size <= _SHOWN:

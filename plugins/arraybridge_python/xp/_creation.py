@@ -91,7 +91,7 @@ def arange(
     bounds = asarray([0, start, step] if stop is None else [start, stop, step], dtype=float64)
     first, last = (0, start) if stop is None else (start, stop)
     if all(hasattr(bound, "__index__") for bound in (first, last, step)):
-        integers = range(first, last, step)  # type: ignore[arg-type]
+        integers = range(first, last, step)  # type: ignore[call-overload]
         return asarray(integers, dtype=choose(dtype, int64), device=device)
     first, last, step = bounds.data
     (count,) = as_shape(max(0, math.ceil((last - first) / step)))

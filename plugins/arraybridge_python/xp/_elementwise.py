@@ -45,9 +45,9 @@ def _map(rule: Rule, *columns: Data) -> Data:
 def _apply(name: str, rules: Rules, result: Result, *operands: Array) -> Array:
     """Broadcast operands of one dtype, compute in Python numbers, and fit the result's dtype."""
     require(name, operands[0], *rules)
-    shape = broadcast_shapes(*(x.shape for x in operands))
+    shape = broadcast_shapes(*[x.shape for x in operands])
     dtype = operands[0].dtype
-    data = _map(rules[dtype.kind], *(broadcast(x.data, x.shape, shape) for x in operands))
+    data = _map(rules[dtype.kind], *[broadcast(x.data, x.shape, shape) for x in operands])
     dtype = result(dtype)
     return Array(dtype.fit(data), shape, dtype)
 
@@ -66,14 +66,14 @@ def _named(function: Any, name: str, rules: Rules) -> Any:
     return function
 
 
-def _unary(name: str, result: Result = _same, **rules: Rule) -> Unary:
+def _unary(name: str, result: Result = _same, /, **rules: Rule) -> Unary:
     def function(x: Array, /) -> Array:
         return _apply(name, rules, result, x)
 
     return _named(function, name, rules)
 
 
-def _binary(name: str, result: Result = _same, **rules: Rule) -> Binary:
+def _binary(name: str, result: Result = _same, /, **rules: Rule) -> Binary:
     def function(x1: Array | Scalar, x2: Array | Scalar, /) -> Array:
         return _apply(name, rules, result, *promoted(x1, x2))
 

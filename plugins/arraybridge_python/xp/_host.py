@@ -55,11 +55,8 @@ def python_number(item: Any) -> Scalar | None:
         item = item.item()
     if isinstance(item, bool):
         return item
-    for abstract, plain in (
-        (numbers.Integral, int),
-        (numbers.Real, float),
-        (numbers.Complex, complex),
-    ):
-        if isinstance(item, abstract):
-            return plain(item)
-    return None
+    if isinstance(item, numbers.Integral):
+        return int(item)
+    if isinstance(item, numbers.Real):
+        return float(item)
+    return complex(item) if isinstance(item, numbers.Complex) else None

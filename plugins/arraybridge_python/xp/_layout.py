@@ -24,7 +24,8 @@ class AxisError(ShapeError, IndexError):
 
 
 def as_tuple(value: int | Sequence[int]) -> Shape:
-    return tuple(map(operator.index, value if isinstance(value, Sequence) else (value,)))
+    items = value if isinstance(value, (tuple, Sequence)) else (value,)  # tuple: the quick test
+    return tuple(map(operator.index, items))
 
 
 def as_shape(shape: int | Sequence[int]) -> Shape:
@@ -69,6 +70,8 @@ def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that all of ``shapes`` stretch to: lined up at the right, a 1 matches any size."""
+    if shapes and shapes.count(shapes[0]) == len(shapes):
+        return tuple(shapes[0])
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, -len(shape)):
@@ -86,6 +89,8 @@ def broadcast(data: Data, shape: Shape, target: Shape) -> Data:
     """Stretch ``data`` to ``target``. The list itself comes back if nothing stretches."""
     if shape == target:
         return data
+    if not shape:
+        return data * prod(target)
     if broadcast_shapes(shape, target) != target:
         raise ShapeError(f"shape {shape} does not broadcast to {target}")
     if 0 in as_shape(target):

@@ -12,7 +12,7 @@ from ._creation import zeros
 from ._elementwise import conj
 from ._layout import as_axes, as_shape, broadcast, broadcast_shapes, join, lanes, split
 from ._manipulation import moveaxis
-from ._products import multiply
+from ._products import Matrix, multiply
 from ._promotion import promoted
 
 
@@ -40,11 +40,11 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     if not x1.size or not x2.size:
         return zeros(shape, dtype=x1.dtype)
 
-    def matrices(x: Array, axis: int) -> list[list[list[complex]]]:
-        stack = split(lanes(x.data, x.shape, (axis,)), prod(x.shape[:-2]))
+    def matrices(x: Array, rows: int) -> list[Matrix]:
+        stack = [split(flat, rows) for flat in split(x.data, prod(x.shape[:-2]))]
         return broadcast(stack, x.shape[:-2], batch)
 
-    products = map(multiply, matrices(x1, x1.ndim - 1), matrices(x2, inner))
+    products = map(multiply, matrices(x1, prod(x1.shape[-2:-1])), matrices(x2, x1.shape[-1]))
     return Array(x1.dtype.fit(join(join(products))), shape, x1.dtype)
 
 
@@ -64,7 +64,8 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | Sequence[Sequence[int]] = 
     )
     if not x1.size or not x2.size:
         return zeros(shape, dtype=x1.dtype)
-    product = multiply(lanes(x1.data, x1.shape, axes1), lanes(x2.data, x2.shape, axes2))
+    columns = lanes(x2.data, x2.shape, axes2)
+    product = multiply(lanes(x1.data, x1.shape, axes1), list(map(list, zip(*columns, strict=True))))
     return Array(x1.dtype.fit(join(product)), shape, x1.dtype)
 
 

@@ -84,8 +84,14 @@ def can_cast(from_: Array | DType, to: DType, /) -> bool:
 
 def result_type(*arrays_and_dtypes: Array | DType | Scalar) -> DType:
     """The dtype that the arguments promote to."""
-    dtypes = [_dtype_of(one) for one in arrays_and_dtypes if isinstance(one, Array | DType)]
-    scalars = [_plain(one) for one in arrays_and_dtypes if not isinstance(one, Array | DType)]
+    dtypes, scalars = [], []
+    for one in arrays_and_dtypes:
+        if isinstance(one, Array):
+            dtypes.append(one.dtype)
+        elif isinstance(one, DType):
+            dtypes.append(one)
+        else:
+            scalars.append(_plain(one))
     if not dtypes:
         raise TypeError("at least one argument must be a pure-Python array or dtype; use asarray")
     return reduce(promote_scalar, scalars, reduce(promote, dtypes))
@@ -101,7 +107,7 @@ def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: str | None =
 
 
 def _plain(scalar: Scalar) -> Scalar:
-    number = python_number(scalar)
+    number = scalar if type(scalar) in (float, int) else python_number(scalar)
     return scalar if number is None else number  # kind_of explains what is no number
 
 
