@@ -1,0 +1,19 @@
+"""NumPy as a target."""
+
+from collections.abc import Callable
+from typing import Any
+
+import arraybridge as ab
+
+from . import products, rows
+from .backend import NumpyBackend
+
+
+@ab.hookimpl
+def arraybridge_backends() -> list[ab.BackendSpec]:
+    return [ab.BackendSpec(name="numpy", package="numpy", load=NumpyBackend)]
+
+
+@ab.hookimpl(trylast=True)
+def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
+    return products.KERNELS | rows.KERNELS if backend == "numpy" else {}

@@ -1,0 +1,65 @@
+"""Write model code once, run it on any array library, and prove that the answers agree."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+from ._backend import Backend, BackendSpec
+from ._dispatch import explain, portable
+from ._files.checkpoint import load, save
+from ._files.tensors import FileFormatError
+from ._hooks import hookimpl
+from ._layers.basic import Embedding, LayerNorm, Linear, RMSNorm
+from ._layers.cache import KVCache
+from ._layers.fill import fill
+from ._layers.initial import blank
+from ._layers.lora import LoRA
+from ._layers.quantized import QuantizedEmbedding, QuantizedLinear, quantize
+from ._ops.activations import gelu, silu
+from ._ops.attention import attention
+from ._ops.embedding import embedding
+from ._ops.linear import linear, matmul
+from ._ops.norms import layer_norm, rms_norm
+from ._ops.quantized import quantized_linear
+from ._ops.rope import rope
+from ._ops.softmax import log_softmax, softmax
+from ._quiet import quiet
+from ._registry import TargetError, is_array, use_plugin
+from ._shapes import ShapeError, assert_shape, broadcast_shapes
+from ._targets import backend_of, namespace, synchronize, target_of, targets
+from ._transfer import to
+from ._tree import Module
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Backend", "BackendSpec", "Embedding", "FileFormatError", "KVCache", "LayerNorm", "Linear",
+    "LoRA", "Module", "QuantizedEmbedding", "QuantizedLinear", "RMSNorm", "ShapeError",
+    "TargetError", "assert_shape", "attention", "backend_of", "blank", "broadcast_shapes",
+    "crosscheck", "embedding", "explain", "fill", "gelu", "hookimpl", "is_array", "layer_norm",
+    "linear", "load", "log_softmax", "matmul", "namespace", "portable", "profile", "quantize",
+    "quantized_linear", "quiet", "record", "rms_norm", "rope", "save", "silu", "softmax",
+    "summary", "synchronize", "target_of", "targets", "to", "use_plugin",
+]  # fmt: skip
+
+# These print tables, and what they import for that would double the time to import.
+_TOOLS = {
+    "crosscheck": "._crosscheck.crosscheck",
+    "record": "._crosscheck.record",
+    "profile": "._sizing.profile",
+    "summary": "._sizing.summary",
+}
+
+if TYPE_CHECKING:
+    from ._crosscheck.crosscheck import crosscheck
+    from ._crosscheck.record import record
+    from ._sizing.profile import profile
+    from ._sizing.summary import summary
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _TOOLS:
+            raise AttributeError(f"module 'arraybridge' has no attribute {name!r}")
+        return getattr(_import_module(_TOOLS[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__

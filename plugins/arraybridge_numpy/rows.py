@@ -1,0 +1,128 @@
+"""Row operations as the plain formula, worked in place. The portable body takes the hard rows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import arraybridge as ab
+
+from .kernel import in_full_precision
+
+_LEAST_EPS = 1e-30
+"""With a smaller eps, squares that underflow could matter."""
+_SHORT_SUM = 512
+_CACHED = 1 << 15
+"""A formula of many passes works on this many values at a time, which stay in the cache."""
+
+
+def _shifted(x: np.ndarray, axis: Any) -> np.ndarray:
+    return x - np.maximum.reduce(x, axis, keepdims=True)
+
+
+def _sum(x: np.ndarray, axis: Any) -> np.ndarray:
+    # NumPy sums pairwise only along contiguous memory; elsewhere its error grows with the length.
+    if type(axis) is int and (x.strides[axis] == x.itemsize or x.shape[axis] <= _SHORT_SUM):
+        return np.add.reduce(x, axis, keepdims=True)
+    return np.add.reduce(x, axis, np.float64, keepdims=True).astype(x.dtype)
+
+
+@in_full_precision
+def softmax(x: np.ndarray, axis: Any, *, where: Any) -> Any:
+    result = _shifted(x if where is None else np.where(where, x, -np.inf), axis)
+    np.exp(result, out=result)
+    result /= _sum(result, axis)
+    if where is not None:
+        np.copyto(result, 0, where=~where)
+    return result
+
+
+@in_full_precision
+def log_softmax(x: np.ndarray, axis: Any, *, where: Any) -> Any:
+    result = _shifted(x if where is None else np.where(where, x, -np.inf), axis)
+    result -= np.log(_sum(np.exp(result), axis))
+    if where is not None:
+        np.copyto(result, -np.inf, where=~where)
+    return result
+
+
+def _normalised(x: np.ndarray, weight: Any, eps: float, out: Any = None) -> np.ndarray | None:
+    """Rows over their root mean square, or None if a square overflowed."""
+    width = x.shape[-1]
+    dot = x.strides[-1] == x.itemsize and width <= 16 * _SHORT_SUM
+    squares = np.vecdot(x, x, keepdims=True) if dot else _sum(x * x, -1)
+    if not np.maximum.reduce(squares, None) < math.inf:
+        return None
+    result = np.divide(x, np.sqrt(squares / width + eps), out=out)
+    if weight is not None:
+        result *= weight
+    return result
+
+
+@in_full_precision
+def layer_norm(x: np.ndarray, weight: Any, bias: Any, *, eps: float) -> Any:
+    if eps < _LEAST_EPS:
+        return NotImplemented
+    centred = x - x[..., :1]  # exact where the row lies far from zero
+    centred -= _sum(centred, -1) / x.shape[-1]
+    result = _normalised(centred, weight, eps, out=centred)
+    if result is None:
+        return ab.portable("layer_norm", x, weight, bias, eps=eps)
+    if bias is not None:
+        result += bias
+    return result
+
+
+@in_full_precision
+def rms_norm(x: np.ndarray, weight: Any, *, eps: float) -> Any:
+    if eps < _LEAST_EPS:
+        return NotImplemented
+    result = _normalised(x, weight, eps)
+    return ab.portable("rms_norm", x, weight, eps=eps) if result is None else result
+
+
+def _gated(x: np.ndarray, negated: np.ndarray) -> np.ndarray:
+    """``x * sigmoid(-negated)``, in the memory of ``negated``."""
+    np.exp(negated, out=negated)
+    negated += 1
+    return np.divide(x, negated, out=negated)
+
+
+@in_full_precision
+def silu(x: np.ndarray) -> Any:
+    return _gated(x, -x) if x.ndim else NotImplemented
+
+
+@in_full_precision
+def gelu(x: np.ndarray, *, approximate: bool) -> Any:
+    if approximate and x.ndim:
+        inner = x * x
+        inner *= -math.sqrt(8 / math.pi) * 0.044715
+        inner -= math.sqrt(8 / math.pi)
+        inner *= x
+        return _gated(x, inner)
+    if x.size <= _CACHED:
+        return NotImplemented
+    flat, result = x.reshape(-1), np.empty(x.size, x.dtype)
+    for start in range(0, x.size, _CACHED):
+        part = slice(start, start + _CACHED)
+        result[part] = ab.portable("gelu", flat[part], approximate=False)
+    return result.reshape(x.shape)
+
+
+gelu.thresholds = (_CACHED,)  # type: ignore[attr-defined]
+
+
+def embedding(ids: np.ndarray, table: np.ndarray) -> np.ndarray:
+    return table[ids]
+
+
+KERNELS = {
+    "softmax": softmax,
+    "log_softmax": log_softmax,
+    "layer_norm": layer_norm,
+    "rms_norm": rms_norm,
+    "gelu": gelu,
+    "silu": silu,
+    "embedding": embedding,
+}

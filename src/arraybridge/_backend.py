@@ -1,0 +1,124 @@
+"""What arraybridge needs to know about an array library."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _dtypes
+from ._types import Array, Device, DType
+
+
+class Backend:
+    """An array library: its Array API namespace and the types of its arrays.
+
+    Every method has a default that uses the standard alone. Subclass it to override those
+    that the library does differently.
+    """
+
+    refused_types: tuple[type, ...] = ()
+    """Subclasses of the array types whose meaning an operation would drop."""
+
+    warns: bool = True
+    """Whether the library's arithmetic can raise NumPy's floating-point warnings."""
+
+    dtype_advice: str = ""
+    """Added to the error for a dtype that a device lacks, if there is a way to get it."""
+
+    def __init__(self, namespace: Any, array_types: Iterable[type]) -> None:
+        self.namespace = namespace
+        self.array_types = tuple(array_types)
+
+    def devices(self) -> Mapping[str, Device]:
+        """The devices that are present, by label; the first is the default.
+
+        The label follows the backend's name in a target, and ``""`` gives the bare name.
+        Raise, with the reason, if there is none.
+        """
+        if not hasattr(self.namespace, "__array_namespace_info__"):
+            return {"": None}
+        info = self.namespace.__array_namespace_info__()
+        found = sorted(info.devices(), key=lambda device: device != info.default_device())
+        return {_label(device) if len(found) > 1 else "": device for device in found}
+
+    def device_of(self, x: Array) -> str | None:
+        """The label of the device that holds ``x``, or None for an array that fits any."""
+        devices = self.devices()
+        if len(devices) == 1:
+            return next(iter(devices))
+        return next((label for label, device in devices.items() if device == x.device), None)
+
+    def device_like(self, x: Array) -> Device:
+        """The ``device=`` argument that makes a new array beside ``x``."""
+        return getattr(x, "device", None)
+
+    def dtypes(self, device: Device) -> Mapping[str, DType]:
+        """The dtypes that a device has, by name. For None, all that the library has."""
+        xp = self.namespace
+        found = {name: getattr(xp, name) for name in _dtypes.NAMES if hasattr(xp, name)}
+        if device is None or not hasattr(xp, "__array_namespace_info__"):
+            return found
+        listed = xp.__array_namespace_info__().dtypes(device=device)
+        return {n: dtype for n, dtype in found.items() if n in listed or n in _dtypes.HALVES}
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        """The values of ``x`` on the host. The result may share its memory."""
+        if hasattr(x, "to_device") and len(devices := self.devices()) > 1:
+            x = x.to_device(next(iter(devices.values())))
+        return np.asarray(x) if hasattr(x, "__array__") else np.from_dlpack(x)
+
+    def from_numpy(self, array: np.ndarray, device: Device) -> Array:
+        """A host array's values on a device. The array is dense, and the backend may keep it."""
+        return self.namespace.asarray(array, device=device)
+
+    def to_device(self, x: Array, device: Device) -> Array:
+        """Move an array to another device of the same library."""
+        return x.to_device(device)
+
+    def synchronize(self, device: Device) -> None:
+        """Wait until the device has done all the work that was queued."""
+
+    def finish(self, x: Array) -> Array:
+        """Compute ``x`` if it is lazy, and wait for it. Benchmarks call this inside the timing."""
+        self.synchronize(self.device_like(x))
+        return x
+
+    def readable(self, x: Array) -> bool:
+        """Whether the values of ``x`` can be read now without stalling a device or a compiler."""
+        return True
+
+    def writable(self, x: Array) -> bool:
+        """Whether ``x`` may take part in an assignment in place, unseen by any gradient."""
+        return False
+
+    def register_layer(self, cls: type) -> None:
+        """Make a subclass of `Module` known to the library. It is called once for each."""
+
+    def small_matmul(self, a: Any, b: Any) -> Any:
+        """Multiply two unchecked arguments of one type, or return ``NotImplemented``.
+
+        It runs before any check, to keep tiny products cheap, so it must decline all input that
+        is not plainly right.
+        """
+        return NotImplemented
+
+
+def _label(device: Device) -> str:
+    """The last word of a device's name: ``Device('gpu:1')`` gives ``gpu:1``."""
+    return re.findall(r"[\w:]+", str(device))[-1]
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    """A backend that is not loaded yet."""
+
+    name: str
+    """The first part of its targets, such as ``"acme"`` in ``"acme:0"``."""
+    package: str
+    """The module that must be imported before any of its arrays can exist."""
+    load: Callable[[], Backend]
+    """Imports the library and returns the backend."""
+    extra: str | None = None
+    """The extra of arraybridge that installs the library, for bundled backends."""

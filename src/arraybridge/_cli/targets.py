@@ -1,0 +1,50 @@
+"""``arraybridge targets``: what this machine can run, and why it cannot run the rest."""
+
+import argparse
+import json
+import platform
+import sys
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from .._registry import specs
+from .._targets import Place, survey
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has no arguments of its own."""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    places, absent = survey()
+    present = [_describe(place) for place in places]
+    if arguments.json:
+        print(json.dumps({"targets": present, "absent": absent}, indent=2))
+        return 0
+    table = Table("target", "version", "kernels", box=None)
+    for row in present:
+        kernels = [f"{plugin}: {', '.join(ops)}" for plugin, ops in row["kernels"].items()]
+        table.add_row(row["target"], row["version"], "\n".join(kernels) or "portable bodies only")
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(table)
+    for name, reason in absent.items():
+        console.print(f"{name} is absent: {reason}", soft_wrap=True)
+    return 0
+
+
+def _describe(place: Place) -> dict[str, Any]:
+    kernels: dict[str, list[str]] = {}
+    for op, (plugin, function) in place.route.offered:
+        served = getattr(function, "targets", [place.target])
+        if any(f"{place.target}:".startswith(f"{target}:") for target in served):
+            kernels.setdefault(plugin, []).append(op)
+    package = sys.modules.get(specs()[place.route.name].package)
+    version = getattr(package, "__version__", f"Python {platform.python_version()}")
+    return {
+        "target": place.target,
+        "version": str(version),
+        "dtypes": list(place.dtypes),
+        "kernels": kernels,
+    }

@@ -1,0 +1,187 @@
+"""The way of one call: find its route, then try each kernel, then run the portable body."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ._dtypes import HALVES
+from ._operands import Role, reconcile
+from ._plugins import Kernel
+from ._quiet import quiet
+from ._registry import backend_name, routes
+from ._route import Route
+from ._types import Array
+
+PORTABLE = "portable"
+"""Stands in place of a plugin's name where the portable body took a call."""
+
+operations: dict[str, "Operation"] = {}
+
+
+class Operation:
+    """An operation's operands and its portable body, which gets a `Route` and checked arguments."""
+
+    def __init__(
+        self, name: str, body: Callable[..., Array], *, widens: bool = True, **roles: Role
+    ) -> None:
+        self.name = name
+        self.body = body
+        self.widens = widens
+        """Whether the body does arithmetic, and so runs in float32 for half precision."""
+        self.roles = roles
+        self._roles = tuple(roles.values())
+        operations[name] = self
+
+    def gather(self, *values: Any) -> tuple[Route, tuple[Array, ...]]:
+        """The route of a call, and its operands with lists converted and dtypes promoted."""
+        # This loop only screens for the usual call, which needs no conversion and has no fault.
+        cls = type(values[0])
+        if name := backend_name(cls):
+            route = routes[name]
+            names, device_of = route.names, route.device_of
+            device, common = device_of(values[0]), None
+            for value, role in zip(values, self._roles):  # noqa: B905
+                if value is None and role.optional:
+                    continue
+                if type(value) is not cls and backend_name(type(value)) != name:
+                    break
+                dtype = names.get(value.dtype) if names else None
+                if dtype not in role.ready or 0 in value.shape or device_of(value) != device:
+                    break
+                if role.promotes and dtype != common:
+                    if common is None:
+                        common = dtype
+                    elif not (role.narrow and dtype in HALVES and common not in HALVES):
+                        break
+            else:
+                return route, values
+        return reconcile(self.name, self.roles, values)
+
+    def run(self, route: Route, *args: Any, **kwargs: Any) -> Any:
+        """Compute the result for checked arguments."""
+        if watching or route.lists:
+            result = _observed(Call(self, route, args, kwargs))
+            return result.tolist() if route.lists else result
+        for kernel in route.functions[self.name]:
+            result = kernel(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        return self.portable(route, *args, **kwargs)
+
+    def portable(self, route: Route, *args: Any, **kwargs: Any) -> Array:
+        """Run the portable body on checked arguments."""
+        if route.backend.warns:
+            return quiet().run(self._portable, route, args, kwargs)
+        return self._portable(route, args, kwargs)
+
+    def _portable(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
+        roles = self._roles[: len(args)]
+        shared = [i for i, role in enumerate(roles) if role.promotes and args[i] is not None]
+        dtype = wide = args[shared[0]].dtype
+        if self.widens and route.dtype_name(dtype) in HALVES:
+            wide = route.dtypes["float32"]
+        widened = [route.cast(arg, wide) if i in shared else arg for i, arg in enumerate(args)]
+        result = route.cast(self.body(route, *widened, **kwargs), dtype)
+        # Some libraries answer with a scalar where the result has no axes.
+        return result if backend_name(type(result)) else route.xp.asarray(result)
+
+
+def portable(op: str, *args: Any, **kwargs: Any) -> Array:
+    """Run an operation's portable body on checked arguments, for a kernel to repair its result."""
+    return operations[op].portable(routes[backend_name(type(args[0]))], *args, **kwargs)
+
+
+@dataclass
+class Call:
+    """One call of an operation, with checked arguments, as an observer sees it."""
+
+    operation: Operation
+    route: Route
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    kernel: str = ""
+    """Once the call has run: the plugin whose kernel took it, or ``"portable"``."""
+
+    @property
+    def op(self) -> str:
+        return self.operation.name
+
+    @property
+    def target(self) -> str:
+        return self.route.target_of(self.args[0])
+
+    @property
+    def candidates(self) -> tuple[Kernel, ...]:
+        """Each kernel in the order of trial, and last the portable body."""
+        body = partial(self.operation.portable, self.route)
+        return (*self.route.kernels[self.op], Kernel(PORTABLE, body))
+
+    def run(self) -> Array:
+        for self.kernel, function in self.candidates:
+            result = function(*self.args, **self.kwargs)
+            if result is not NotImplemented:
+                break
+        return result
+
+
+Observer = Callable[[Call, Callable[[], Array]], Array]
+"""Gets a call and a function that runs it, and returns the result."""
+
+watching: list[Observer] = []
+"""Every observer of any thread. Its truth is the one test that an unobserved call pays for."""
+_everywhere: list[Observer] = []
+_here: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+_inside: ContextVar[bool] = ContextVar("inside_operation", default=False)
+
+
+@contextmanager
+def observe(observer: Observer, *, all_threads: bool = False) -> Iterator[None]:
+    """Pass each operation of this thread, or of all, through an observer.
+
+    Operations that a kernel or an observer calls are not observed.
+    """
+    token = _here.set(_here.get() if all_threads else (*_here.get(), observer))
+    lists = (watching, _everywhere) if all_threads else (watching,)
+    for observers in lists:
+        observers.append(observer)
+    try:
+        yield
+    finally:
+        for observers in lists:
+            observers.remove(observer)
+        _here.reset(token)
+
+
+def _observed(call: Call) -> Array:
+    if not watching or _inside.get():
+        return call.run()
+    proceed: Callable[[], Array] = call.run
+    for observer in reversed((*_everywhere, *_here.get())):
+        proceed = partial(observer, call, proceed)
+    token = _inside.set(True)
+    try:
+        return proceed()
+    finally:
+        _inside.reset(token)
+
+
+def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
+    """Call an operation, a layer or any function, and say which kernels did the work.
+
+    >>> from arraybridge import silu
+    >>> explain(silu, [[]])
+    'silu on python: portable'
+    """
+    lines: dict[str, None] = {}
+
+    def note(call: Call, proceed: Callable[[], Array]) -> Array:
+        result = proceed()
+        lines[f"{call.op} on {call.target}: {call.kernel}"] = None
+        return result
+
+    with observe(note):
+        function(*args, **kwargs)
+    return "\n".join(lines) or "no arraybridge operation ran"

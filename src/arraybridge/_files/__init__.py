@@ -1,0 +1,1 @@
+"""Files: checkpoints, and writing them safely."""

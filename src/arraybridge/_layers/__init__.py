@@ -1,0 +1,1 @@
+"""Layers: arrays as attributes, and a call into an operation."""

@@ -1,0 +1,159 @@
+"""The layers that hold one operation's arrays."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from .._ops.embedding import embedding
+from .._ops.linear import linear, matmul
+from .._ops.norms import layer_norm, rms_norm
+from .._ops.settings import number
+from .._registry import is_array
+from .._shapes import ShapeError, check_vector, differ, tidy
+from .._targets import place_of, target_of
+from .._transfer import dtype_of, move
+from .._tree import Module, Transpose, transpose
+from .._types import Array, ArrayT, DType
+from .initial import Seed, as_array, new_array, uniform
+
+Layout = Literal["in_out", "out_in"]
+
+
+def is_transposed(layout: Layout) -> bool:
+    if layout not in ("in_out", "out_in"):
+        raise ValueError(f'layout must be "in_out" or "out_in", not {layout!r}')
+    return layout == "out_in"
+
+
+class Linear(Module):
+    """``x @ weight + bias``, with ``weight`` of shape ``(in, out)`` however it lies in memory.
+
+    Weight, then bias, are drawn uniformly from ±1/√in on the host, so one ``rng`` (a seed or a
+    ``numpy.random.Generator``) gives the same layer on every target.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        rng: Seed = None,
+        *,
+        bias: bool = True,
+        target: str = "numpy",
+        dtype: DType = "float32",
+    ) -> None:
+        draw = uniform(np.random.default_rng(rng), in_features)
+        outputs = {"out_features": out_features}
+        self.weight = new_array(draw, {"in_features": in_features, **outputs}, target, dtype)
+        self.bias = new_array(draw, outputs, target, dtype) if bias else None
+
+    @classmethod
+    def from_weights(cls, weight: Array, bias: Array | None = None, *, layout: Layout) -> Self:
+        """A layer on existing arrays, which are not copied.
+
+        ``layout`` is the order of the axes of ``weight``: ``"in_out"`` or ``"out_in"``. An
+        embedding's table in ``"out_in"`` layout makes an output layer that is tied to it.
+        """
+        if is_array(weight) and bias is not None and not is_array(bias):
+            bias = move(bias, place_of(weight), dtype_of(weight))
+        elif is_array(bias) and isinstance(weight, list | tuple):
+            weight = move(weight, place_of(bias), dtype_of(bias))
+        weight = as_array(weight)
+        if len(weight.shape) != 2:
+            raise ShapeError(f"Linear: weight has shape {tidy(weight.shape)}, but must be a matrix")
+        layer = cls.__new__(cls)
+        layer.weight = transpose(weight) if is_transposed(layout) else weight
+        layer.bias = None if bias is None else as_array(bias)
+        check_vector("Linear", "bias", layer.bias, layer.out_features)
+        if layout == "out_in":
+            layer._note = Transpose(layer.weight, weight)
+        return layer
+
+    @property
+    def in_features(self) -> int:
+        return self.weight.shape[0]
+
+    @property
+    def out_features(self) -> int:
+        return self.weight.shape[1]
+
+    def __call__(self, x: ArrayT) -> ArrayT:
+        return linear(x, self.weight, self.bias)
+
+    def then(self, second: "Linear") -> "Linear":
+        """One layer that does the work of this one and then ``second``."""
+        if not isinstance(second, Linear):
+            raise TypeError(f"then: only a Linear can be folded in, not {type(second).__name__}")
+        if differ(self.out_features, second.in_features):
+            raise ShapeError(
+                f"then: the first layer gives rows of width {self.out_features}, "
+                f"but the second takes rows of width {second.in_features}"
+            )
+        bias = second.bias if self.bias is None else second(self.bias)
+        return Linear.from_weights(matmul(self.weight, second.weight), bias, layout="in_out")
+
+
+class Embedding(Module):
+    """A table ``weight`` of shape ``(count, width)``, drawn from the standard normal on the host."""
+
+    def __init__(
+        self,
+        count: int,
+        width: int,
+        rng: Seed = None,
+        *,
+        target: str = "numpy",
+        dtype: DType = "float32",
+    ) -> None:
+        draw = np.random.default_rng(rng).standard_normal
+        self.weight = new_array(draw, {"count": count, "width": width}, target, dtype)
+
+    @classmethod
+    def from_weights(cls, weight: Array) -> Self:
+        """A layer on an existing table, which is not copied."""
+        layer = cls.__new__(cls)
+        layer.weight = as_array(weight)
+        if len(shape := layer.weight.shape) != 2:
+            raise ShapeError(f"Embedding: weight has shape {tidy(shape)}, but must be a matrix")
+        return layer
+
+    def __call__(self, ids: Any) -> Array:
+        return embedding(ids, self.weight)
+
+
+class LayerNorm(Module):
+    """`layer_norm` with a ``weight`` that starts as ones and a ``bias`` that starts as zeros."""
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        eps: float = 1e-5,
+        bias: bool = True,
+        target: str = "numpy",
+        dtype: DType = "float32",
+    ) -> None:
+        self.weight = new_array(np.ones, {"width": width}, target, dtype)
+        self.bias = new_array(np.zeros, {"width": width}, target, dtype) if bias else None
+        self.eps = number("LayerNorm", "eps", eps, 0.0)
+
+    def __call__(self, x: ArrayT) -> ArrayT:
+        return layer_norm(x, self.weight, self.bias, eps=self.eps)
+
+
+class RMSNorm(Module):
+    """`rms_norm` with a ``weight`` that starts as ones."""
+
+    def __init__(
+        self, width: int, *, eps: float = 1e-6, target: str = "numpy", dtype: DType = "float32"
+    ) -> None:
+        self.weight = new_array(np.ones, {"width": width}, target, dtype)
+        self.eps = number("RMSNorm", "eps", eps, 0.0)
+
+    def __call__(self, x: ArrayT) -> ArrayT:
+        return rms_norm(x, self.weight, eps=self.eps)
+
+
+def home_of(x: Array) -> tuple[str, str]:
+    """The target and dtype for a new array beside ``x``, which may be blank."""
+    return target_of(x) if is_array(x) else "numpy", dtype_of(x)

@@ -1,0 +1,182 @@
+"""The keys and values of the tokens that a model has already seen."""
+
+import math
+from typing import Any, NamedTuple
+
+from .._dtypes import SIGNED
+from .._ops.attention import ATTENTION, attention
+from .._registry import route_of
+from .._route import Route
+from .._shapes import ShapeError, tidy
+from .._tree import Module
+from .._types import Array
+
+
+class _Claim(NamedTuple):
+    """The right to write behind the tokens in the buffers, which one continuation can take."""
+
+    length: int
+    ticket: list[bool]
+    padded: bool
+
+
+class KVCache(Module):
+    """One attention layer's past, for up to ``capacity`` tokens.
+
+    A cache is a value: `attend` returns the next one and leaves this one as it was. Mutable
+    arrays are still written in place, by the first continuation of each cache; a second one
+    copies. Under a compiler every step has the same shapes, so it compiles once.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        if isinstance(capacity, bool) or not hasattr(capacity, "__index__") or capacity < 1:
+            raise ValueError(f"KVCache: capacity must be a positive integer, not {capacity!r}")
+        self.capacity = int(capacity)
+        self.keys: Array = None
+        self.values: Array = None
+        self.visible: Array = None
+        """``(..., capacity)``: which places hold a token that is not padding."""
+        self.length: Array = None
+        """The number of places in use. It is an array, so that no compiler takes it as fixed."""
+
+    def positions(self, ids: Array, keep: Array | None = None) -> Array:
+        """The positions ``(..., seq)`` of new tokens: for each, the real tokens before it.
+
+        ``ids`` is ``(..., seq)``, and ``keep``, of the same shape, is False for padding.
+        """
+        route = route_of(ids)
+        xp, dtype = route.xp, route.widest(SIGNED, ids)
+        if keep is None:
+            steps = xp.broadcast_to(route.cast(route.arange(ids.shape[-1], ids), dtype), ids.shape)
+        else:
+            real = xp.astype(_check_keep(route, keep, ids.shape), dtype)
+            steps = (xp.cumulative_sum(real, axis=-1) - 1) * real
+        if self.visible is None:
+            return steps
+        past = xp.sum(xp.astype(self.visible, dtype), axis=-1, keepdims=True)
+        return steps + (past if keep is None else past * real)
+
+    def attend(
+        self, q: Array, k: Array, v: Array, *, keep: Array | None = None, scale: float | None = None
+    ) -> tuple[Array, "KVCache"]:
+        """Causal `attention` of new tokens over the past and themselves, and the next cache.
+
+        Shapes: q, k and v ``(..., heads, seq, d)``; ``keep`` ``(..., seq)`` is False for padding,
+        which no query will ever see. Going past the capacity raises `IndexError`; where the
+        length cannot be read, under a compiler, this and every later result is NaN.
+        """
+        route, (q, k, v, keep) = ATTENTION.gather(q, k, v, keep)
+        self._check(route, q, k, v)
+        if keep is not None:
+            _check_keep(route, keep, (*k.shape[:-3], k.shape[-2]))
+        writable = route.backend.writable
+        if writable(q) and writable(k) and writable(v) and (
+            self.keys is None or (writable(self.keys) and writable(self.values))
+        ):  # fmt: skip
+            return self._in_place(route, q, k, v, keep, scale)
+        return self._by_selection(route, q, k, v, keep, scale)
+
+    def _check(self, route: Route, q: Array, k: Array, v: Array) -> None:
+        ks, vs = k.shape, v.shape
+        if len(ks) < 3 or len(q.shape) != len(ks) or ks[:-1] != vs[:-1] or q.shape[-2] != ks[-2]:
+            raise ShapeError(
+                f"KVCache: q, k and v have shapes {tidy(q.shape)}, {tidy(ks)} and {tidy(vs)}, but "
+                "must be (..., heads, seq, d) for the same tokens"
+            )
+        if self.keys is None:
+            return self._check_room(ks[-2])
+        held = self.keys.shape
+        if held[:-2] != ks[:-2] or held[-1] != ks[-1] or self.values.shape[-1] != vs[-1]:
+            raise ShapeError(
+                f"KVCache: k and v have shapes {tidy(ks)} and {tidy(vs)}, but the cache holds "
+                f"{tidy(held)} and {tidy(self.values.shape)}"
+            )
+        if type(self.keys) is not type(k) or self.keys.dtype != k.dtype:
+            ATTENTION.gather(q, self.keys, self.values, None)  # explains mixed targets
+            if (had := route.dtype_name(self.keys.dtype)) != (got := route.dtype_name(k.dtype)):
+                raise TypeError(f"KVCache: k is {got}, but the cache holds {had}")
+
+    def _check_room(self, needed: int) -> None:
+        if needed > self.capacity:
+            raise IndexError(
+                f"KVCache: {needed} tokens do not fit its capacity of {self.capacity}; "
+                "make the cache larger"
+            )
+
+    def _buffers(self, route: Route, k: Array, v: Array) -> tuple[Array, Array, Array, Array]:
+        if self.keys is not None:
+            return self.keys, self.values, self.visible, self.length
+        xp, device = route.xp, route.backend.device_like(k)
+        keys, values = [
+            xp.zeros((*x.shape[:-2], self.capacity, x.shape[-1]), dtype=x.dtype, device=device)
+            for x in (k, v)
+        ]
+        visible = xp.zeros((*k.shape[:-3], self.capacity), dtype=xp.bool, device=device)
+        return keys, values, visible, xp.zeros((), dtype=route.widest(SIGNED, k), device=device)
+
+    def _next(self, keys: Array, values: Array, visible: Array, length: Array) -> "KVCache":
+        cache = object.__new__(type(self))
+        cache.capacity = self.capacity
+        cache.keys, cache.values, cache.visible, cache.length = keys, values, visible, length
+        return cache
+
+    def _in_place(
+        self, route: Route, q: Array, k: Array, v: Array, keep: Any, scale: float | None
+    ) -> tuple[Array, "KVCache"]:
+        xp = route.xp
+        keys, values, visible, length = self._buffers(route, k, v)
+        fresh = self.keys is None
+        claim = getattr(self, "_note", None) or _Claim(
+            0 if fresh else int(length), [True] * fresh, not fresh
+        )
+        start, stop = claim.length, claim.length + k.shape[-2]
+        self._check_room(stop)
+        try:
+            claim.ticket.pop()  # atomic, so that two threads cannot both have it
+        except IndexError:
+            keys, values = xp.asarray(keys, copy=True), xp.asarray(values, copy=True)
+        keys[..., start:stop, :] = k
+        values[..., start:stop, :] = v
+        visible = xp.asarray(visible, copy=True)
+        visible[..., start:stop] = True if keep is None else keep
+
+        padded = claim.padded or keep is not None
+        mask = visible[..., None, None, :stop] if padded else None
+        result = attention(
+            q, keys[..., :stop, :], values[..., :stop, :], mask=mask, causal=True, scale=scale
+        )
+        cache = self._next(keys, values, visible, xp.asarray(length + (stop - start)))
+        cache._note = _Claim(stop, [True], padded)
+        return result, cache
+
+    def _by_selection(
+        self, route: Route, q: Array, k: Array, v: Array, keep: Any, scale: float | None
+    ) -> tuple[Array, "KVCache"]:
+        xp, count = route.xp, k.shape[-2]
+        keys, values, visible, length = self._buffers(route, k, v)
+        if route.backend.readable(length):
+            self._check_room(int(length) + count)
+        offset = route.arange(self.capacity, k) - length
+        new = (offset >= 0) & (offset < count)
+
+        def spread(x: Array, axis: int) -> Array:
+            """The new tokens, each at the place that it takes."""
+            return x if count == 1 else xp.take(x, xp.clip(offset, 0, count - 1), axis=axis)
+
+        if count:
+            keys = xp.where(new[:, None], spread(k, -2), keys)
+            values = xp.where(new[:, None], spread(v, -2), values)
+            visible = visible | (new if keep is None else new & spread(keep, -1))
+        mask = visible[..., None, None, :] & (offset <= route.arange(count, k)[:, None])
+        result = attention(q, keys, values, mask=mask, scale=scale)
+        length = length + count
+        result = xp.where(length > self.capacity, xp.full_like(result, math.nan), result)
+        return result, self._next(keys, values, visible, length)
+
+
+def _check_keep(route: Route, keep: Array, shape: Any) -> Array:
+    if route.dtype_name(keep.dtype) != "bool":
+        raise TypeError(f"KVCache: keep must be boolean, but has dtype {keep.dtype}")
+    if tuple(keep.shape) != tuple(shape):
+        raise ShapeError(f"KVCache: keep has shape {tidy(keep.shape)}, but must have {tidy(shape)}")
+    return keep

@@ -1,0 +1,69 @@
+"""The first values of a layer's arrays."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from .._dtypes import FLOATS
+from .._registry import is_array, list_route
+from .._targets import resolve
+from .._transfer import from_host
+from .._tree import Blank
+from .._types import Array, DType
+
+Seed = int | np.random.Generator | None
+
+_blank = ContextVar("blank", default=False)
+
+
+@contextmanager
+def blank() -> Iterator[None]:
+    """Build layers that have shapes but take no memory, for `fill` or `summary`.
+
+    >>> from arraybridge import Linear
+    >>> with blank():
+    ...     Linear(100_000, 100_000)
+    Linear(weight=(100000, 100000), bias=(100000,))
+    """
+    token = _blank.set(True)
+    try:
+        yield
+    finally:
+        _blank.reset(token)
+
+
+def new_array(
+    draw: Callable[[tuple[int, ...]], np.ndarray], sizes: dict[str, int], target: str, dtype: DType
+) -> Array:
+    """Draw an array on the host, so that it is the same on every target."""
+    for name, size in sizes.items():
+        if isinstance(size, bool) or not hasattr(size, "__index__"):
+            raise TypeError(f"{name} must be an integer, not {size!r}")
+        if size < 0:
+            raise ValueError(f"{name} must not be negative, but is {size}")
+    shape = tuple(map(operator.index, sizes.values()))
+    place = resolve(target)
+    if (name := place.dtype_name(dtype)) not in FLOATS:
+        raise TypeError(f"a layer's dtype must be floating, not {name}")
+    return Blank(shape, name) if _blank.get() else from_host(draw(shape), place, name, copy=False)
+
+
+def uniform(rng: np.random.Generator, inputs: int) -> Callable[[tuple[int, ...]], np.ndarray]:
+    """Draws within ``1 / sqrt(inputs)`` of zero."""
+
+    def draw(shape: tuple[int, ...]) -> np.ndarray:
+        bound = 1 / np.sqrt(inputs) if inputs else 0.0
+        return rng.uniform(-bound, bound, shape)
+
+    return draw
+
+
+def as_array(x: Array) -> Array:
+    """An array or a blank as it is; a nested list as floats on the target for lists."""
+    if isinstance(x, Blank) or is_array(x):
+        return x
+    xp = list_route().xp
+    return xp.asarray(x, dtype=xp.float64)

@@ -1,0 +1,53 @@
+"""Low-rank adaptation."""
+
+import numpy as np
+
+from .._ops.linear import linear, matmul
+from .._ops.settings import number
+from .._registry import route_of
+from .._tree import Module
+from .._types import Array
+from .basic import Linear, home_of
+from .initial import Seed, new_array, uniform
+from .quantized import QuantizedLinear
+
+
+class LoRA(Module):
+    """``base(x) + x @ down @ up * alpha / rank``, where ``alpha`` defaults to ``rank``.
+
+    ``down`` is ``(in, rank)`` and drawn like a `Linear`'s weight. ``up`` is ``(rank, out)`` and
+    starts as zeros, so a new adapter changes nothing. ``base`` may be quantized.
+    """
+
+    def __init__(
+        self,
+        base: Linear | QuantizedLinear,
+        rank: int,
+        rng: Seed = None,
+        *,
+        alpha: float | None = None,
+    ) -> None:
+        if not isinstance(base, Linear | QuantizedLinear):
+            raise TypeError(f"LoRA: base must be a Linear, not {type(base).__name__}")
+        if rank < 1:
+            raise ValueError(f"LoRA: rank must be at least 1, not {rank}")
+        home = home_of(base.weight if isinstance(base, Linear) else base.scales)
+        draw = uniform(np.random.default_rng(rng), base.in_features)
+        self.base = base
+        self.down = new_array(draw, {"in": base.in_features, "rank": rank}, *home)
+        self.up = new_array(np.zeros, {"rank": rank, "out": base.out_features}, *home)
+        self.scale = 1.0 if alpha is None else number("LoRA", "alpha", alpha) / rank
+
+    def __call__(self, x: Array) -> Array:
+        return self._add(self.base(x), linear(linear(x, self.down), self.up))
+
+    def merge(self) -> Linear:
+        """A plain `Linear` with the adapter added to its weight."""
+        base = self.base if isinstance(self.base, Linear) else self.base.dequantize()
+        weight = self._add(base.weight, matmul(self.down, self.up))
+        return Linear.from_weights(weight, base.bias, layout="in_out")
+
+    def _add(self, base: Array, change: Array) -> Array:
+        route = route_of(change)
+        # NumPy widens bfloat16 beside a Python float.
+        return base + route.cast(change * self.scale, change.dtype)

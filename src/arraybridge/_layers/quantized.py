@@ -1,0 +1,148 @@
+"""Layers whose weights are stored in 8 or 4 bits."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._ops.embedding import embedding, take_rows
+from .._ops.quantized import BITS, GROUP, dequantize, quantized_linear, stored_shapes
+from .._registry import route_of
+from .._shapes import ShapeError, shape_of
+from .._targets import place_of
+from .._transfer import dtype_of, from_host, to_host
+from .._tree import KEEP, Blank, Module, inventory, rebuild, transpose, walk
+from .._types import Array, ArrayT, T
+from .basic import Embedding, Linear
+
+_WEIGHTS_AT_ONCE = 1 << 18
+
+
+class _Quantized(Module):
+    def __init__(self, codes: Array, scales: Array, width: int) -> None:
+        self.codes = codes
+        self.scales = scales
+        self.width = width
+
+    @property
+    def bits(self) -> int:
+        return BITS[dtype_of(self.codes)]
+
+    def _expand(self, codes: Array, scales: Array) -> Array:
+        return dequantize(route_of(codes), codes, scales, self.width, scales.dtype)
+
+
+class QuantizedLinear(_Quantized):
+    """What `quantize` makes of a `Linear`: ``codes``, ``scales`` and ``bias``."""
+
+    def __init__(self, codes: Array, scales: Array, width: int, bias: Array | None = None) -> None:
+        super().__init__(codes, scales, width)
+        self.bias = bias
+
+    @property
+    def in_features(self) -> int:
+        return self.width
+
+    @property
+    def out_features(self) -> int:
+        return self.codes.shape[0]
+
+    def __call__(self, x: ArrayT) -> ArrayT:
+        # The operation knows the width only to the nearest group.
+        shape = x.shape if hasattr(x, "shape") else shape_of(x)
+        if not shape or shape[-1] != self.width:
+            raise ShapeError(
+                f"linear: x has shape {shape_of(x)}, but the layer takes rows of width {self.width}"
+            )
+        return quantized_linear(x, self.codes, self.scales, self.bias)
+
+    def dequantize(self) -> Linear:
+        """The plain layer that computes the same."""
+        weight = transpose(self._expand(self.codes, self.scales))
+        return Linear.from_weights(weight, self.bias, layout="in_out")
+
+
+class QuantizedEmbedding(_Quantized):
+    """What `quantize` makes of an `Embedding` that is tied to a `Linear`."""
+
+    def __call__(self, ids: Any) -> Array:
+        scales = embedding(ids, self.scales)  # checks the ids, or makes a bad one's row NaN
+        route = route_of(scales)
+        ids = route.xp.asarray(ids, device=route.backend.device_like(scales))
+        return self._expand(take_rows(route, ids, self.codes)[0], scales)
+
+
+def quantize(model: T, bits: int = 8) -> T:
+    """A copy of a model with the weights of each `Linear` stored in 8 or 4 bits.
+
+    An `Embedding` that is tied to a `Linear` is quantized with it and stays tied. Activations
+    keep their dtype. Subclasses of these layers are left alone, since they may compute
+    something else.
+    """
+    if bits not in GROUP:
+        raise ValueError(f"quantize: bits must be 8 or 4, not {bits!r}")
+    if not isinstance(model, Module | dict | list | tuple):
+        raise TypeError(f"quantize: expected a layer or a model, not {type(model).__name__}")
+    return quantize_layers(model, lambda _: bits)
+
+
+def quantize_layers(model: T, bits_for: Any) -> T:
+    """Quantize each `Linear` for which ``bits_for(name of its weight)`` gives a width."""
+    ties = inventory(model).ties
+
+    def identity(path: str, layer: Module) -> tuple[str, bool]:
+        """The same for layers whose rows of weights are the same."""
+        name = f"{path}.weight".lstrip(".")
+        source, transposed = ties.get(name, (name, False))
+        return source, transposed != isinstance(layer, Linear)
+
+    packed = {}
+    for path, layer in walk(model):
+        if type(layer) is Linear and (key := identity(path, layer)) not in packed:
+            if bits := bits_for(key[0]):
+                packed[key] = _pack(key[0], layer.weight, bits)
+
+    def replace(path: str, node: Any, in_layer: bool) -> Any:
+        if type(node) not in (Linear, Embedding) or (key := identity(path, node)) not in packed:
+            return KEEP
+        if type(node) is Linear:
+            return QuantizedLinear(*packed[key], node.in_features, node.bias)
+        return QuantizedEmbedding(*packed[key], node.weight.shape[1])
+
+    return rebuild(model, replace)
+
+
+def _pack(name: str, weight: Array, bits: int) -> tuple[Array, Array]:
+    """The codes and scales of an ``(in, out)`` weight, on its target."""
+    width, outputs = weight.shape
+    shapes = stored_shapes(width, outputs, bits)
+    dtypes = ("int8" if bits == 8 else "uint8", "float32")
+    if isinstance(weight, Blank):
+        return Blank(shapes[0], dtypes[0]), Blank(shapes[1], dtypes[1])
+    rows = to_host(weight).T
+    codes, scales = np.empty(shapes[0], dtypes[0]), np.empty(shapes[1], dtypes[1])
+    step = max(_WEIGHTS_AT_ONCE // max(width, 1), 1)
+    for start in range(0, outputs if width else 0, step):
+        part = slice(start, start + step)
+        padded = np.zeros((len(rows[part]), scales.shape[1] * GROUP[bits]), np.float32)
+        with np.errstate(over="ignore"):
+            padded[:, :width] = rows[part]
+        if not math.isfinite(np.abs(padded).max()):
+            raise ValueError(f"quantize: {name} holds NaN, or values beyond float32")
+        rounded, scale = _round(padded.reshape(len(padded), -1, GROUP[bits]), bits)
+        codes[part], scales[part] = rounded.reshape(len(padded), -1), scale[..., 0]
+    place = place_of(weight)
+    return from_host(codes, place, copy=False), from_host(scales, place, copy=False)
+
+
+def _round(groups: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give each group's largest weight the code furthest from zero, whatever its sign."""
+    levels = 1 << (bits - 1)
+    peak = np.take_along_axis(groups, np.abs(groups).argmax(-1, keepdims=True), -1)
+    scale = peak / (-127 if bits == 8 else -8)
+    steps = np.divide(groups, scale, out=np.zeros_like(groups), where=scale != 0)
+    codes = np.rint(steps).clip(-levels, levels - 1)
+    if bits == 8:
+        return codes, scale
+    low, high = np.split((codes + 8).astype(np.uint8), 2, axis=-1)
+    return low | high << 4, scale

@@ -1,0 +1,1 @@
+"""The operations: each has its checks and one portable body."""

@@ -1,0 +1,83 @@
+"""Elementwise activations."""
+
+import math
+from typing import Any
+
+from .._dispatch import Operation
+from .._operands import FLOAT
+from .._route import Route
+from .._types import Array, ArrayT
+from .settings import flag
+
+# The standard has no erf. With t = 4 / (4 + a), the normal tail beyond a >= 0 is
+# exp(-a**2 / 2) * t * P(2 t - 1). These are Chebyshev fits of P, highest power first.
+_TAIL_32 = (
+    -4.183288427e-07, 3.928038870e-05, 3.337756057e-05, -3.908342710e-04, -8.699577191e-04,
+    1.877972992e-03, 1.509915121e-02, 4.663170149e-02, 9.678434979e-02, 1.519740991e-01,
+    1.888212826e-01,
+)  # fmt: skip
+_TAIL_64 = (
+    3.7341198774887576e-11, -4.214620484319719e-10, 1.0443709631083569e-10,
+    4.012985628570631e-09, -4.3547812948647285e-09, -1.9686736076177096e-08,
+    3.979109847948726e-08, 6.617114031617589e-08, -2.560592247141351e-07,
+    -1.5622854202251649e-07, 1.480322355528757e-06, 1.7864506480482754e-07,
+    -8.78624703290086e-06, -4.769171283300536e-07, 5.777374668713712e-05,
+    3.333605188788428e-05, -0.0004077046156947422, -0.0008699230891126944,
+    0.0018850472417491558, 0.01509914372258702, 0.04663046448991294,
+    0.09678435018555673, 0.15197416049297302, 0.18882128260393785,
+)  # fmt: skip
+
+_SATURATED = 40.0
+"""Beyond this, both forms of GELU are exactly x or zero."""
+
+
+def gelu(x: ArrayT, *, approximate: bool = False) -> ArrayT:
+    """``x`` times the normal distribution function of ``x``; ``approximate`` takes the tanh form.
+
+    >>> round(gelu(1.0), 6), round(gelu(1.0, approximate=True), 6)
+    (0.841345, 0.841192)
+    """
+    route, (values,) = GELU.gather(x)
+    return GELU.run(route, values, approximate=flag("gelu", "approximate", approximate))
+
+
+def silu(x: ArrayT) -> ArrayT:
+    """``x * sigmoid(x)``, also known as swish.
+
+    >>> silu([0.0, 100.0])
+    [0.0, 100.0]
+    """
+    route, (values,) = SILU.gather(x)
+    return SILU.run(route, values)
+
+
+def _magnitude(xp: Any, x: Array) -> Array:
+    # The gradient of abs is 0 at 0, where the branches below need it to be 1.
+    return xp.where(x < 0, -x, x)
+
+
+def _sigmoid(xp: Any, x: Array) -> Array:
+    small = xp.exp(-_magnitude(xp, x))
+    return xp.where(x < 0, small, 1.0) / (1.0 + small)
+
+
+def _gelu(route: Route, x: Array, *, approximate: bool = False) -> Array:
+    xp = route.xp
+    near = xp.clip(x, -_SATURATED, _SATURATED)
+    if approximate:
+        return x * _sigmoid(xp, math.sqrt(8 / math.pi) * near * (1.0 + 0.044715 * near * near))
+    t = 4.0 / (4.0 + _magnitude(xp, near))
+    u = 2.0 * t - 1.0
+    polynomial, *lower = _TAIL_32 if route.dtype_name(x.dtype) == "float32" else _TAIL_64
+    for coefficient in lower:
+        polynomial = polynomial * u + coefficient
+    tail = xp.exp(-0.5 * near * near) * t * polynomial
+    return x * xp.where(x < 0, tail, 1.0 - tail)
+
+
+def _silu(route: Route, x: Array) -> Array:
+    return x * _sigmoid(route.xp, x)
+
+
+GELU = Operation("gelu", _gelu, x=FLOAT)
+SILU = Operation("silu", _silu, x=FLOAT)

@@ -1,0 +1,79 @@
+"""Matrix products."""
+
+from typing import Any
+
+from .._dispatch import Operation, watching
+from .._operands import FLOAT, NUMBER, OPTIONAL_FLOAT, WEIGHT
+from .._registry import LIST_BACKEND, backend_name, shortcuts
+from .._route import Route
+from .._shapes import ShapeError, broadcast, check_vector, differ, tidy
+from .._types import Array, ArrayT
+
+
+def matmul(a: ArrayT, b: Any, *, strict: bool = False) -> ArrayT:
+    """The matrix product, by the standard's rules. ``strict`` takes two matrices and nothing else.
+
+    Shapes: a ``(..., m, k)``, b ``(..., k, n)`` -> ``(..., m, n)``. Leading axes broadcast, and
+    a vector counts as a row on the left and as a column on the right.
+
+    >>> matmul([[1, 2], [3, 4]], [1, 0.5])
+    [2.0, 5.0]
+    """
+    cls = type(a)
+    if cls is type(b) and not (strict or watching):
+        name = LIST_BACKEND if cls is list else backend_name(cls)
+        if name in shortcuts and (result := shortcuts[name](a, b)) is not NotImplemented:
+            return result
+
+    route, (left, right) = MATMUL.gather(a, b)
+    first, second = left.shape, right.shape
+    if strict and (len(first) != 2 or len(second) != 2):
+        raise _misfit(first, second, "strict=True takes two matrices")
+    if not first or not second:
+        raise _misfit(first, second, "each needs at least one axis")
+    inner = second[-2] if len(second) > 1 else second[0]
+    if differ(first[-1], inner):
+        raise _misfit(first, second, f"their inner sizes, {first[-1]} and {inner}, must be equal")
+    if len(first) > 2 and len(second) > 2 and first[:-2] != second[:-2]:
+        what = f"matmul: a has shape {tidy(first)} and b {tidy(second)}, whose leading axes"
+        broadcast(what, first[:-2], second[:-2])
+    return MATMUL.run(route, left, right)
+
+
+def _misfit(first: Any, second: Any, why: str) -> ShapeError:
+    return ShapeError(f"matmul: a has shape {tidy(first)} and b {tidy(second)}, but {why}")
+
+
+def _matmul(route: Route, a: Array, b: Array) -> Array:
+    return route.xp.matmul(a, b)
+
+
+def linear(x: ArrayT, weight: Any, bias: Any = None) -> ArrayT:
+    """An affine map of each row: ``x @ weight + bias``.
+
+    Shapes: x ``(..., in)``, weight ``(in, out)``, bias ``(out,)`` -> ``(..., out)``.
+
+    >>> linear([[2, 1]], [[1, 3], [2, 4]], [1, -1])
+    [[5.0, 9.0]]
+    """
+    route, (rows, weight, bias) = LINEAR.gather(x, weight, bias)
+    shape, matrix = rows.shape, weight.shape
+    if len(matrix) != 2:
+        raise ShapeError(f"linear: weight has shape {tidy(matrix)}, but must be (in, out)")
+    if not shape or (shape[-1] != matrix[0] and differ(shape[-1], matrix[0])):
+        raise ShapeError(
+            f"linear: x has shape {tidy(shape)}, "
+            f"but weight {tidy(matrix)} takes rows of width {matrix[0]}"
+        )
+    if bias is not None:
+        check_vector("linear", "bias", bias, matrix[1])
+    return LINEAR.run(route, rows, weight, bias)
+
+
+def _linear(route: Route, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    product = route.xp.matmul(x, weight)
+    return product if bias is None else product + bias
+
+
+MATMUL = Operation("matmul", _matmul, a=NUMBER, b=NUMBER)
+LINEAR = Operation("linear", _linear, x=FLOAT, weight=WEIGHT, bias=OPTIONAL_FLOAT)

@@ -1,0 +1,81 @@
+"""`linear` on weights that are stored as small integers, with a scale for each group."""
+
+from typing import Any
+
+from .._dispatch import Operation
+from .._operands import CODES, FLOAT, OPTIONAL_FLOAT, SCALES
+from .._route import Route
+from .._shapes import ShapeError, check_vector, tidy, unknown
+from .._types import Array, ArrayT, DType
+
+GROUP = {8: 64, 4: 32}
+"""By bits: how many neighbouring inputs share a scale."""
+BITS = {"int8": 8, "uint8": 4}
+"""By the dtype of the codes."""
+
+_WEIGHTS_AT_ONCE = 1 << 22
+
+
+def quantized_linear(x: ArrayT, codes: Any, scales: Any, bias: Any = None) -> ArrayT:
+    """`linear` with the weight that ``codes`` and ``scales`` stand for; see `quantize`.
+
+    Each row of ``codes`` holds one output's weights, padded with zeros to whole groups.
+    int8 codes have a scale for every 64: ``weight = code * scale``. uint8 codes hold two weights
+    a byte, with a scale for every 32: ``weight = (nibble - 8) * scale``, where byte ``j`` of a
+    group holds weight ``j`` in its low half and weight ``j + 16`` in its high half.
+
+    Shapes: x ``(..., in)``, scales ``(out, groups)``, bias ``(out,)`` -> ``(..., out)``.
+    """
+    route, (rows, codes, scales, bias) = QUANTIZED_LINEAR.gather(x, codes, scales, bias)
+    shape, bits = rows.shape, BITS[route.dtype_name(codes.dtype)]
+    if not shape or unknown(shape[-1]) or len(codes.shape) != 2:
+        raise ShapeError(
+            f"quantized_linear: x has shape {tidy(shape)} and codes {tidy(codes.shape)}, "
+            "but they must be (..., in) and a matrix"
+        )
+    wanted = stored_shapes(shape[-1], codes.shape[0], bits)
+    if (codes.shape, scales.shape) != wanted:
+        raise ShapeError(
+            f"quantized_linear: x has shape {tidy(shape)}, which at {bits} bits takes codes "
+            f"{wanted[0]} and scales {wanted[1]}, not {tidy(codes.shape)} and {tidy(scales.shape)}"
+        )
+    if bias is not None:
+        check_vector("quantized_linear", "bias", bias, codes.shape[0])
+    return QUANTIZED_LINEAR.run(route, rows, codes, scales, bias)
+
+
+def stored_shapes(width: int, rows: int, bits: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The shapes of the codes and the scales for ``rows`` rows of ``width`` weights."""
+    groups = -(-width // GROUP[bits])
+    return (rows, groups * GROUP[bits] * bits // 8), (rows, groups)
+
+
+def dequantize(route: Route, codes: Array, scales: Array, width: int, dtype: DType) -> Array:
+    """The weights ``(..., width)`` that rows of codes stand for."""
+    xp, bits = route.xp, BITS[route.dtype_name(codes.dtype)]
+    grouped = xp.reshape(codes, (*scales.shape, GROUP[bits] * bits // 8))
+    if bits == 4:
+        values = xp.astype(xp.concat([grouped & 15, grouped >> 4], axis=-1), dtype) - 8.0
+    else:
+        values = xp.astype(grouped, dtype)
+    weights = values * route.cast(scales, dtype)[..., None]
+    return xp.reshape(weights, (*scales.shape[:-1], scales.shape[-1] * GROUP[bits]))[..., :width]
+
+
+def _quantized_linear(
+    route: Route, x: Array, codes: Array, scales: Array, bias: Array | None = None
+) -> Array:
+    xp, width, outputs = route.xp, x.shape[-1], codes.shape[0]
+    step = max(_WEIGHTS_AT_ONCE // max(width, 1), 1)
+    parts = []
+    for start in range(0, max(outputs, 1), step):
+        rows = slice(start, min(start + step, outputs))
+        weights = dequantize(route, codes[rows, :], scales[rows, :], width, x.dtype)
+        parts.append(xp.matmul(x, xp.matrix_transpose(weights)))
+    product = parts[0] if len(parts) == 1 else xp.concat(parts, axis=-1)
+    return product if bias is None else product + bias
+
+
+QUANTIZED_LINEAR = Operation(
+    "quantized_linear", _quantized_linear, x=FLOAT, codes=CODES, scales=SCALES, bias=OPTIONAL_FLOAT
+)

@@ -1,0 +1,65 @@
+"""Rotary position embedding."""
+
+from typing import Any
+
+from .._dispatch import Operation
+from .._dtypes import FLOATS
+from .._operands import FLOAT, POSITIONS
+from .._route import Route
+from .._shapes import ShapeError, check_fits, differ, tidy, unknown
+from .._types import Array, ArrayT
+from .settings import flag, number
+
+
+def rope(x: ArrayT, positions: Any, *, base: float = 10000.0, interleaved: bool = False) -> ArrayT:
+    """Turn pair ``i`` of each row by the angle ``position * base ** (-2 * i / d)``.
+
+    Pairs are ``(i, i + d / 2)``, or ``(2 * i, 2 * i + 1)`` if ``interleaved``.
+
+    Shapes: x ``(..., heads, seq, d)``; positions ``(seq,)``, ``(..., seq)`` or
+    ``(..., heads, seq)``, where each axis before ``seq`` may be 1.
+
+    >>> rope([[[1.0, 0.0]]], [0])
+    [[[1.0, 0.0]]]
+    """
+    route, (rows, positions) = ROPE.gather(x, positions)
+    shape, given = rows.shape, positions.shape
+    if len(shape) < 2 or unknown(shape[-1]) or shape[-1] % 2:
+        raise ShapeError(f"rope: x has shape {tidy(shape)}, but must be (..., seq, d) with d even")
+    if not given or differ(given[-1], shape[-2]):
+        raise ShapeError(
+            f"rope: positions has shape {tidy(given)}, but x {tidy(shape)} needs "
+            f"one position for each of its {shape[-2]} steps"
+        )
+    if len(given) > 1:
+        missing = len(shape) - 1 - len(given)
+        if missing > 0:
+            check_fits("rope", "positions", given, (*shape[:-3], shape[-2]))
+            positions = positions[(*[None] * (missing - 1), ..., None, slice(None))]
+        else:
+            check_fits("rope", "positions", given, shape[:-1])
+    base = number("rope", "base", base, 1e-30)
+    interleaved = flag("rope", "interleaved", interleaved)
+    return ROPE.run(route, rows, positions, base=base, interleaved=interleaved)
+
+
+def _rope(
+    route: Route, x: Array, positions: Array, *, base: float = 10000.0, interleaved: bool = False
+) -> Array:
+    xp, half = route.xp, x.shape[-1] // 2
+    if 0 in x.shape:
+        return x * 1
+    wide = route.widest(FLOATS, x)
+    rates = [base ** (-i / half) for i in range(half)]
+    angles = route.cast(positions, wide)[..., None] * xp.asarray(
+        rates, dtype=wide, device=route.backend.device_like(x)
+    )
+    cos, sin = route.cast(xp.cos(angles), x.dtype), route.cast(xp.sin(angles), x.dtype)
+    a, b = (x[..., 0::2], x[..., 1::2]) if interleaved else (x[..., :half], x[..., half:])
+    turned = [a * cos - b * sin, b * cos + a * sin]
+    if interleaved:
+        return xp.reshape(xp.stack(turned, axis=-1), x.shape)
+    return xp.concat(turned, axis=-1)
+
+
+ROPE = Operation("rope", _rope, x=FLOAT, positions=POSITIONS)

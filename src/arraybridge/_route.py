@@ -1,0 +1,98 @@
+"""A loaded backend, with the tables that each call looks things up in."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from . import _dtypes
+from ._backend import Backend
+from ._plugins import Kernel
+from ._types import Array, DType
+
+OPERATIONS = (
+    "matmul", "linear", "quantized_linear", "softmax", "log_softmax", "layer_norm", "rms_norm",
+    "gelu", "silu", "embedding", "rope", "attention",
+)  # fmt: skip
+
+
+class Route:
+    """Where a call goes: a backend and its kernels."""
+
+    def __init__(
+        self,
+        name: str,
+        backend: Backend,
+        kernels: Iterable[tuple[str, Kernel]] = (),
+        *,
+        lists: bool = False,
+    ) -> None:
+        self.name = name
+        self.backend = backend
+        self.lists = lists
+        """Whether the caller gave only lists, and so gets lists back."""
+        self.xp = backend.namespace
+        self.device_of = backend.device_of
+        self.dtypes = dict(backend.dtypes(None))
+        self.names = {d: name for name, d in self.dtypes.items() if isinstance(d, Hashable)}
+
+        self.offered = tuple(kernels)
+        self.kernels = {op: tuple(self._kernels_for(op)) for op in OPERATIONS}
+        self.functions = {op: tuple(k.function for k in ks) for op, ks in self.kernels.items()}
+        self.without_kernels = Route(name, backend, lists=lists) if self.offered else self
+
+    def _kernels_for(self, operation: str) -> Iterable[Kernel]:
+        for op, kernel in self.offered:
+            if op == operation == "linear" and not hasattr(kernel.function, "narrow_weights"):
+                yield Kernel(kernel.plugin, _widening(self.xp, kernel.function))
+            elif op == operation:
+                yield kernel
+
+    def dtype_name(self, dtype: DType) -> str:
+        """The name of one of the library's dtypes, whether or not operations accept it."""
+        if isinstance(dtype, Hashable) and dtype in self.names:
+            return self.names[dtype]
+        for name, known in self.dtypes.items():
+            if known == dtype:
+                return name
+        # A byte-swapped dtype equals no native one, but has its name.
+        return getattr(dtype, "name", None) or str(dtype)
+
+    def target(self, label: str | None) -> str:
+        """The target for a device's label."""
+        return f"{self.name}:{label}" if label else self.name
+
+    def target_of(self, x: Array) -> str:
+        return self.target(self.device_of(x))
+
+    def widest(self, kind: tuple[str, ...], like: Array) -> DType:
+        """The widest dtype of a kind on the device of ``like``."""
+        available = self.backend.dtypes(self.backend.device_like(like))
+        return available[_dtypes.widest(kind, available)]
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        return x if x.dtype == dtype else self.xp.astype(x, dtype)
+
+    def sum(self, x: Array, axis: int | tuple[int, ...]) -> Array:
+        """A sum that keeps its axes, and its accuracy where a library adds one by one."""
+        terms = math.prod([x.shape[a] for a in (axis if isinstance(axis, tuple) else (axis,))])
+        wide = self.widest(_dtypes.FLOATS, x) if isinstance(terms, int) and terms > 512 else x.dtype
+        return self.cast(self.xp.sum(x, axis=axis, dtype=wide, keepdims=True), x.dtype)
+
+    def mean(self, x: Array) -> Array:
+        """The mean of each row, likewise."""
+        if isinstance(x.shape[-1], int):
+            return self.sum(x, -1) / x.shape[-1]
+        return self.xp.mean(x, axis=-1, keepdims=True)
+
+    def arange(self, stop: Any, like: Array) -> Array:
+        return self.xp.arange(stop, device=self.backend.device_like(like))
+
+
+def _widening(xp: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Spare a ``linear`` kernel the weights that are narrower than their input."""
+
+    def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
+        return kernel(x, weight if weight.dtype == x.dtype else xp.astype(weight, x.dtype), bias)
+
+    linear.__dict__.update(getattr(kernel, "__dict__", {}))
+    return linear
