@@ -1,0 +1,14 @@
+"""JAX as a target, with layers as pytrees."""
+
+import arraybridge as ab
+
+
+def _load() -> ab.Backend:
+    from .backend import JaxBackend
+
+    return JaxBackend()
+
+
+@ab.hookimpl
+def arraybridge_backends() -> list[ab.BackendSpec]:
+    return [ab.BackendSpec(name="jax", package="jax", load=_load, extra="jax")]

@@ -27,6 +27,12 @@ class Backend:
     dtype_advice: str = ""
     """Added to the error for a dtype that a device lacks, if there is a way to get it."""
 
+    switchable_dtypes: tuple[str, ...] = ()
+    """Dtypes that a user can turn off at run time, so that each call has to ask `dtypes`."""
+
+    compiles: bool = False
+    """Whether portable bodies should go through `compile`."""
+
     def __init__(self, namespace: Any, array_types: Iterable[type]) -> None:
         self.namespace = namespace
         self.array_types = tuple(array_types)
@@ -88,6 +94,14 @@ class Backend:
     def readable(self, x: Array) -> bool:
         """Whether the values of ``x`` can be read now without stalling a device or a compiler."""
         return True
+
+    def extremes(self, x: Array) -> tuple[int, int]:
+        """The least and the greatest value of a readable integer array that is not empty."""
+        return int(self.namespace.min(x)), int(self.namespace.max(x))
+
+    def compile(self, op: str, body: Callable[..., Array]) -> Callable[..., Array]:
+        """The function to call in place of a portable body. Both have a kernel's signature."""
+        return body
 
     def writable(self, x: Array) -> bool:
         """Whether ``x`` may take part in an assignment in place, unseen by any gradient."""

@@ -73,6 +73,12 @@ class Operation:
 
     def portable(self, route: Route, *args: Any, **kwargs: Any) -> Array:
         """Run the portable body on checked arguments."""
+        if route.backend.compiles:
+            if self.name not in route.compiled:
+                route.compiled[self.name] = route.backend.compile(
+                    self.name, lambda *args, **kwargs: self._portable(route, args, kwargs)
+                )
+            return route.compiled[self.name](*args, **kwargs)
         if route.backend.warns:
             return quiet().run(self._portable, route, args, kwargs)
         return self._portable(route, args, kwargs)

@@ -33,7 +33,9 @@ class Route:
         self.xp = backend.namespace
         self.device_of = backend.device_of
         self.dtypes = dict(backend.dtypes(None))
-        self.names = {d: name for name, d in self.dtypes.items() if isinstance(d, Hashable)}
+        steady = {n: d for n, d in self.dtypes.items() if n not in backend.switchable_dtypes}
+        self.names = {d: name for name, d in steady.items() if isinstance(d, Hashable)}
+        self.compiled: dict[str, Callable[..., Array]] = {}
 
         self.offered = tuple(kernels)
         self.kernels = {op: tuple(self._kernels_for(op)) for op in OPERATIONS}

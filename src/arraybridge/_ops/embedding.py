@@ -31,8 +31,7 @@ def embedding(ids: Any, table: ArrayT) -> ArrayT:
         if count == 0:
             raise IndexError("embedding: the table has no rows")
         if route.backend.readable(ids):
-            signed = _signed(route, ids)
-            low, high = int(route.xp.min(signed)), int(route.xp.max(signed))
+            low, high = route.backend.extremes(_signed(route, ids))
             if low < 0 or high >= count:
                 raise IndexError(
                     f"embedding: id {low if low < 0 else high} is outside the table, "
