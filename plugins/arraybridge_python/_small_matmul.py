@@ -5,11 +5,12 @@ from __future__ import annotations
 from itertools import chain
 from typing import Any
 
+from .xp import int64
 from .xp._products import Matrix, multiply
 
-# Integers within these limits cannot sum past int64, so they need no wrapping.
-_LARGEST_INT = 2**26
-_LONGEST_INT_SUM = 2**10
+# A short sum of products of small integers stays within int64, so it needs no wrapping.
+_SMALL = 2**26
+_SHORT = 2**10
 
 
 def small_matmul(a: Any, b: Any) -> Any:
@@ -19,9 +20,11 @@ def small_matmul(a: Any, b: Any) -> Any:
     inner, width = len(b), len(b[0])
     if _all_floats(b, width) and _all_floats(a, inner):
         return multiply(a, b)
-    if _all_small_ints(b, width) and _all_small_ints(a, inner):
-        return multiply(a, b) if inner <= _LONGEST_INT_SUM else NotImplemented
-    # What is left and right holds both floats and integers, which become floats.
+    if inner <= _SHORT and _all_ints(b, width, _SMALL) and _all_ints(a, inner, _SMALL):
+        return multiply(a, b)
+    if _all_ints(b, width, int64.max) and _all_ints(a, inner, int64.max):
+        return list(map(int64.fit, multiply(a, b)))
+    # Integers beside floats become floats.
     floats_a, floats_b = _as_floats(a, inner), _as_floats(b, width)
     if floats_a and floats_b and float in map(type, chain(*a, *b)):
         return multiply(floats_a, floats_b)
@@ -38,8 +41,8 @@ def _all_floats(matrix: Matrix, width: int) -> bool:
     return True
 
 
-def _all_small_ints(matrix: Matrix, width: int) -> bool:
-    low, high = -_LARGEST_INT, _LARGEST_INT
+def _all_ints(matrix: Matrix, width: int, high: int) -> bool:
+    low = -high
     for row in matrix:
         if type(row) is not list or len(row) != width:
             return False
@@ -58,7 +61,7 @@ def _as_floats(matrix: Matrix, width: int) -> Matrix | None:
         for item in row:
             if type(item) is float:
                 floats.append(item)
-            elif type(item) is int and abs(item) <= _LARGEST_INT:
+            elif type(item) is int and abs(item) <= int64.max:
                 floats.append(item + 0.0)
             else:
                 return None

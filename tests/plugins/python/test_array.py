@@ -4,6 +4,7 @@ import copy
 import functools
 import pickle
 import re
+from pathlib import Path
 
 import array_api_strict as strict
 import numpy as np
@@ -24,6 +25,12 @@ def test_namespace_has_every_name_of_the_standard():
     names = [name for name in strict.__all__ if name not in extras and "strict" not in name]
     assert len(names) > 150
     assert [name for name in names if not hasattr(xp, name)] == []
+
+
+def test_only_transfers_use_numpy():
+    imports = re.compile(r"^\s*(import|from) numpy", re.MULTILINE)
+    files = Path(xp.__file__).parents[1].rglob("*.py")
+    assert [file.name for file in files if imports.search(file.read_text())] == ["_host.py"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -107,7 +114,7 @@ def test_the_deepest_nesting_works():
         (lambda: xp.asarray([[1, 2], [3, "4"]]), TypeError, "item [1][1] is '4'"),
         (lambda: xp.asarray([[1, 2], "34"]), TypeError, "item [1] is '34'"),
         (lambda: xp.asarray([None]), TypeError, "item [0] is None"),
-        (lambda: xp.asarray([np.timedelta64(1)]), TypeError, "item [0]"),
+        (lambda: xp.asarray([np.timedelta64(1, "ns")]), TypeError, "item [0]"),
         (lambda: xp.asarray([np.ones(2)]), TypeError, "stack"),
         (lambda: xp.asarray([2**63]), OverflowError, "does not fit int64"),
         (lambda: xp.asarray([-1], dtype=xp.uint8), OverflowError, "holds 0 to 255"),

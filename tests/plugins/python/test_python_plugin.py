@@ -15,6 +15,7 @@ from arraybridge_python._small_matmul import small_matmul
 DRAWS = {
     "float": lambda rng: rng.uniform(-1, 1),
     "int": lambda rng: rng.randint(-(2**26), 2**26),
+    "large int": lambda rng: rng.randint(-(2**62), 2**62),
     "mixed": lambda rng: rng.choice([rng.randint(-9, 9), rng.random()]),
 }
 
@@ -29,7 +30,7 @@ def test_matmul_of_lists_on_each_side_of_every_threshold(kind, sizes):
     b = [[DRAWS[kind](rng) for _ in range(width)] for _ in range(inner)]
     result = small_matmul(a, b)
     assert repr(result) == repr(ab.matmul(a, b, strict=True))
-    if kind == "int":
+    if "int" in kind:
         assert result == (np.array(a) @ np.array(b)).tolist()
     else:
         np.testing.assert_allclose(result, np.array(a) @ np.array(b), rtol=0, atol=1e-12)
