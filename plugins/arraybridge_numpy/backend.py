@@ -7,11 +7,8 @@ import numpy as np
 
 import arraybridge as ab
 
-_DTYPES = {
-    dtype.name: dtype
-    for dtype in [*np.__array_namespace_info__().dtypes().values()]
-    + [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
-}
+_HALVES = {"float16": np.dtype(np.float16), "bfloat16": np.dtype(ml_dtypes.bfloat16)}
+_DTYPES: dict[str, Any] = {**np.__array_namespace_info__().dtypes(), **_HALVES}
 _FLOAT32, _FLOAT64 = _DTYPES["float32"], _DTYPES["float64"]
 _SMALL = 4096
 """Up to this many values in the right operand, no kernel beats one call of BLAS."""

@@ -12,7 +12,7 @@ Kernel = Callable[..., Any]
 
 
 def in_full_precision(kernel: Kernel) -> Kernel:
-    """Run without warnings, and in float32 for half precision, which NumPy does slowly and badly."""
+    """Run without warnings, and in float32 for half precision, which NumPy sums badly."""
 
     def widened(x: np.ndarray, *args: Any, **kwargs: Any) -> Any:
         wide = [

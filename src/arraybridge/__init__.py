@@ -17,6 +17,7 @@ from ._layers.quantized import QuantizedEmbedding, QuantizedLinear, quantize
 from ._ops.activations import gelu, silu
 from ._ops.attention import attention
 from ._ops.embedding import embedding
+from ._ops.heads import merge_heads, split_heads
 from ._ops.linear import linear, matmul
 from ._ops.norms import layer_norm, rms_norm
 from ._ops.quantized import quantized_linear
@@ -36,9 +37,9 @@ __all__ = [
     "LoRA", "Module", "QuantizedEmbedding", "QuantizedLinear", "RMSNorm", "ShapeError",
     "TargetError", "assert_shape", "attention", "backend_of", "blank", "broadcast_shapes",
     "crosscheck", "embedding", "explain", "fill", "gelu", "hookimpl", "is_array", "layer_norm",
-    "linear", "load", "log_softmax", "matmul", "namespace", "portable", "profile", "quantize",
-    "quantized_linear", "quiet", "record", "rms_norm", "rope", "save", "silu", "softmax",
-    "summary", "synchronize", "target_of", "targets", "to", "use_plugin",
+    "linear", "load", "log_softmax", "matmul", "merge_heads", "namespace", "portable", "profile",
+    "quantize", "quantized_linear", "quiet", "record", "rms_norm", "rope", "save", "silu",
+    "softmax", "split_heads", "summary", "synchronize", "target_of", "targets", "to", "use_plugin",
 ]  # fmt: skip
 
 # These print tables, and what they import for that would double the time to import.

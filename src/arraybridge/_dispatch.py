@@ -126,10 +126,11 @@ class Call:
         return (*self.route.kernels[self.op], Kernel(PORTABLE, body))
 
     def run(self) -> Array:
-        for self.kernel, function in self.candidates:
-            result = function(*self.args, **self.kwargs)
+        for kernel in self.candidates:
+            result = kernel.function(*self.args, **self.kwargs)
             if result is not NotImplemented:
                 break
+        self.kernel = kernel.plugin
         return result
 
 

@@ -94,7 +94,7 @@ class Linear(Module):
 
 
 class Embedding(Module):
-    """A table ``weight`` of shape ``(count, width)``, drawn from the standard normal on the host."""
+    """A table ``weight`` of shape ``(count, width)``, drawn from the standard normal."""
 
     def __init__(
         self,

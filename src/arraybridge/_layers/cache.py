@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from .._dtypes import SIGNED
+from .._operands import FLOAT, MASK, reconcile
 from .._ops.attention import ATTENTION, attention
-from .._registry import route_of
 from .._route import Route
 from .._shapes import ShapeError, tidy
 from .._tree import Module
@@ -29,32 +29,38 @@ class KVCache(Module):
     """
 
     def __init__(self, capacity: int) -> None:
-        if isinstance(capacity, bool) or not hasattr(capacity, "__index__") or capacity < 1:
-            raise ValueError(f"KVCache: capacity must be a positive integer, not {capacity!r}")
+        if isinstance(capacity, bool) or not hasattr(capacity, "__index__") or capacity < 0:
+            raise ValueError(f"KVCache: capacity must be a count of tokens, not {capacity!r}")
         self.capacity = int(capacity)
         self.keys: Array = None
         self.values: Array = None
         self.visible: Array = None
-        """``(..., capacity)``: which places hold a token that is not padding."""
+        """``(..., capacity)``: up to ``length``, which tokens are not padding."""
         self.length: Array = None
         """The number of places in use. It is an array, so that no compiler takes it as fixed."""
 
-    def positions(self, ids: Array, keep: Array | None = None) -> Array:
-        """The positions ``(..., seq)`` of new tokens: for each, the real tokens before it.
+    def positions(self, x: Array, keep: Array | None = None) -> Array:
+        """The position of each new token: the number of real tokens before it.
 
-        ``ids`` is ``(..., seq)``, and ``keep``, of the same shape, is False for padding.
+        Shapes: x ``(..., seq, width)``, the tokens' embeddings; ``keep`` ``(..., seq)``, False
+        for padding -> ``(..., seq)``.
         """
-        route = route_of(ids)
-        xp, dtype = route.xp, route.widest(SIGNED, ids)
+        route, (x, keep) = reconcile("KVCache", {"x": FLOAT, "keep": MASK}, (x, keep))
+        if len(x.shape) < 2:
+            raise ShapeError(f"KVCache: x has shape {tidy(x.shape)}, but must be (..., seq, width)")
+        xp, dtype = route.xp, route.widest(SIGNED, x)
         if keep is None:
-            steps = xp.broadcast_to(route.cast(route.arange(ids.shape[-1], ids), dtype), ids.shape)
+            steps = xp.broadcast_to(route.cast(route.arange(x.shape[-2], x), dtype), x.shape[:-1])
         else:
-            real = xp.astype(_check_keep(route, keep, ids.shape), dtype)
-            steps = (xp.cumulative_sum(real, axis=-1) - 1) * real
+            real = xp.astype(_check_keep(keep, x.shape[:-1]), dtype)
+            steps = xp.cumulative_sum(real, axis=-1) - real
         if self.visible is None:
             return steps
-        past = xp.sum(xp.astype(self.visible, dtype), axis=-1, keepdims=True)
-        return steps + (past if keep is None else past * real)
+        if route.backend.writable(x) and (claim := getattr(self, "_note", None)):
+            past = self.visible[..., : claim.length]
+        else:
+            past = self.visible & (route.arange(self.capacity, x) < self.length)
+        return steps + xp.sum(xp.astype(past, dtype), axis=-1, keepdims=True)
 
     def attend(
         self, q: Array, k: Array, v: Array, *, keep: Array | None = None, scale: float | None = None
@@ -68,7 +74,7 @@ class KVCache(Module):
         route, (q, k, v, keep) = ATTENTION.gather(q, k, v, keep)
         self._check(route, q, k, v)
         if keep is not None:
-            _check_keep(route, keep, (*k.shape[:-3], k.shape[-2]))
+            _check_keep(keep, (*k.shape[:-3], k.shape[-2]))
         writable = route.backend.writable
         if writable(q) and writable(k) and writable(v) and (
             self.keys is None or (writable(self.keys) and writable(self.values))
@@ -134,10 +140,9 @@ class KVCache(Module):
         try:
             claim.ticket.pop()  # atomic, so that two threads cannot both have it
         except IndexError:
-            keys, values = xp.asarray(keys, copy=True), xp.asarray(values, copy=True)
+            keys, values, visible = [xp.asarray(x, copy=True) for x in (keys, values, visible)]
         keys[..., start:stop, :] = k
         values[..., start:stop, :] = v
-        visible = xp.asarray(visible, copy=True)
         visible[..., start:stop] = True if keep is None else keep
 
         padded = claim.padded or keep is not None
@@ -166,17 +171,18 @@ class KVCache(Module):
         if count:
             keys = xp.where(new[:, None], spread(k, -2), keys)
             values = xp.where(new[:, None], spread(v, -2), values)
-            visible = visible | (new if keep is None else new & spread(keep, -1))
+            visible = (visible & ~new) | (new if keep is None else new & spread(keep, -1))
+        length = length + count
+        cache = self._next(keys, values, visible, length)
+        if self.keys is None:
+            mask = None if keep is None else keep[..., None, None, :]
+            return attention(q, k, v, mask=mask, causal=True, scale=scale), cache
         mask = visible[..., None, None, :] & (offset <= route.arange(count, k)[:, None])
         result = attention(q, keys, values, mask=mask, scale=scale)
-        length = length + count
-        result = xp.where(length > self.capacity, xp.full_like(result, math.nan), result)
-        return result, self._next(keys, values, visible, length)
+        return xp.where(length > self.capacity, xp.full_like(result, math.nan), result), cache
 
 
-def _check_keep(route: Route, keep: Array, shape: Any) -> Array:
-    if route.dtype_name(keep.dtype) != "bool":
-        raise TypeError(f"KVCache: keep must be boolean, but has dtype {keep.dtype}")
+def _check_keep(keep: Array, shape: Any) -> Array:
     if tuple(keep.shape) != tuple(shape):
         raise ShapeError(f"KVCache: keep has shape {tidy(keep.shape)}, but must have {tidy(shape)}")
     return keep

@@ -1,6 +1,7 @@
 """Layers whose weights are stored in 8 or 4 bits."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ def quantize(model: T, bits: int = 8) -> T:
     return quantize_layers(model, lambda _: bits)
 
 
-def quantize_layers(model: T, bits_for: Any) -> T:
+def quantize_layers(model: T, bits_for: Callable[[str], int | None]) -> T:
     """Quantize each `Linear` for which ``bits_for(name of its weight)`` gives a width."""
     ties = inventory(model).ties
 
@@ -98,9 +99,9 @@ def quantize_layers(model: T, bits_for: Any) -> T:
 
     packed = {}
     for path, layer in walk(model):
-        if type(layer) is Linear and (key := identity(path, layer)) not in packed:
-            if bits := bits_for(key[0]):
-                packed[key] = _pack(key[0], layer.weight, bits)
+        key = identity(path, layer)
+        if type(layer) is Linear and key not in packed and (bits := bits_for(key[0])):
+            packed[key] = _pack(key[0], layer.weight, bits)
 
     def replace(path: str, node: Any, in_layer: bool) -> Any:
         if type(node) not in (Linear, Embedding) or (key := identity(path, node)) not in packed:

@@ -1,0 +1,63 @@
+"""Find a model's files, in a folder or on the Hugging Face hub, and read its config."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download, snapshot_download
+from tokenizers import Tokenizer
+
+Config = dict[str, Any]
+
+
+def _is_folder(model: str | Path) -> bool:
+    if Path(model).is_dir():
+        return True
+    if isinstance(model, Path) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model):
+        raise FileNotFoundError(f"{model} is neither a folder nor a name such as 'owner/model'")
+    return False
+
+
+def _file(model: str | Path, name: str) -> Path:
+    return Path(model, name) if _is_folder(model) else Path(hf_hub_download(str(model), name))
+
+
+def weights_folder(model: str | Path) -> Path:
+    if _is_folder(model):
+        return Path(model)
+    patterns = ["model*.safetensors", "model.safetensors.index.json"]
+    return Path(snapshot_download(str(model), allow_patterns=patterns))
+
+
+def read_tokenizer(model: str | Path) -> Tokenizer:
+    path = _file(model, "tokenizer.json")
+    text = path.read_text("utf-8-sig")
+    try:
+        return Tokenizer.from_str(text)
+    except Exception as error:  # the library raises nothing narrower
+        raise ValueError(f"{path} is not a tokenizer: {error}") from None
+
+
+def read_config(model: str | Path, *sizes: str, **supported: list[Any]) -> Config:
+    """A model's config, if it has these sizes and only settings that we can honour."""
+    path = _file(model, "config.json")
+    try:
+        config = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(config, dict):
+        raise ValueError(f"{path} must hold a JSON object")
+    faults = [
+        f"{name} is {config[name]!r}, but only {values} would work"
+        for name, values in (supported | {"quantization_config": [None]}).items()
+        if name in config and config[name] not in values
+    ]
+    faults = faults or [
+        f"{name} must be a positive integer, not {config.get(name)!r}"
+        for name in sizes
+        if type(config.get(name)) is not int or config[name] < 1
+    ]
+    if faults:
+        raise ValueError(f"{path} describes a model that this code cannot run: {'; '.join(faults)}")
+    return config

@@ -1,0 +1,40 @@
+"""Between rows of features and the heads that `attention` and `rope` take. These only reshape."""
+
+from typing import Any
+
+from .._registry import backend_name, route_of, routes
+from .._shapes import ShapeError, tidy
+from .._types import ArrayT
+
+
+def split_heads(x: ArrayT, head_dim: int) -> ArrayT:
+    """Shapes: x ``(..., seq, heads * head_dim)`` -> ``(..., heads, seq, head_dim)``."""
+    xp, shape = _namespace_and_shape(x)
+    if len(shape) < 2 or head_dim < 1 or shape[-1] % head_dim:
+        raise ShapeError(
+            f"split_heads: x has shape {tidy(shape)}, but must be (..., seq, heads * {head_dim})"
+        )
+    heads = shape[-1] // head_dim
+    if shape[-2] == 1:
+        return xp.reshape(x, (*shape[:-2], heads, 1, head_dim))
+    return _swap(xp, xp.reshape(x, (*shape[:-1], heads, head_dim)), len(shape) + 1)
+
+
+def merge_heads(x: ArrayT) -> ArrayT:
+    """Shapes: x ``(..., heads, seq, head_dim)`` -> ``(..., seq, heads * head_dim)``."""
+    xp, shape = _namespace_and_shape(x)
+    if len(shape) < 3:
+        raise ShapeError(
+            f"merge_heads: x has shape {tidy(shape)}, but must be (..., heads, seq, d)"
+        )
+    rows = x if shape[-2] == 1 else _swap(xp, x, len(shape))
+    return xp.reshape(rows, (*shape[:-3], shape[-2], shape[-3] * shape[-1]))
+
+
+def _namespace_and_shape(x: Any) -> tuple[Any, Any]:
+    name = backend_name(type(x))
+    return (routes[name] if name else route_of(x)).xp, x.shape
+
+
+def _swap(xp: Any, x: Any, rank: int) -> Any:
+    return xp.permute_dims(x, (*range(rank - 3), rank - 2, rank - 3, rank - 1))

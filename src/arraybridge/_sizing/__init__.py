@@ -1,0 +1,1 @@
+"""How large a model is, and where its work goes."""
