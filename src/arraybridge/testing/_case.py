@@ -29,7 +29,7 @@ class Arguments(NamedTuple):
     def arrays(self) -> list[Any]:
         return [x for x in (*self.args, *self.kwargs.values()) if ab.is_array(x)]
 
-    def map(self, convert: Callable[[int, Any], Any]) -> "Arguments":
+    def map(self, convert: Callable[..., Any]) -> "Arguments":
         """Replace each array by ``convert(position, array)``."""
         values = [*self.args, *self.kwargs.values()]
         new = [convert(i, x) if ab.is_array(x) else x for i, x in enumerate(values)]

@@ -99,6 +99,7 @@ def _run(case: Case, site: Site, report: Report, strict: bool, large: bool) -> N
     except Exception as error:
         done = [Trial("", failed(error))]
 
+    report.skips.update(f"portable body only: {trial.excused}" for trial in done if trial.excused)
     cell.worst = max(cell.worst, *(trial.verdict.ratio for trial in done))
     report.accepted.update((case.op, trial.path) for trial in done if trial.path)
     wrong = [trial for trial in done if not trial.verdict.ok]

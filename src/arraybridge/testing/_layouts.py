@@ -25,7 +25,7 @@ def _strided(site: Site, x: Host) -> Any:
 
 
 def _sliced(site: Site, x: Host) -> Any:
-    part = (..., *(slice(1, size + 1) for size in x.shape[-2:]))
+    part: Any = (..., *(slice(1, size + 1) for size in x.shape[-2:]))
     whole = _junk(x, (*x.shape[:-2], *(size + 3 for size in x.shape[-2:])))
     whole[part] = x
     return site.put(whole)[part]

@@ -128,7 +128,9 @@ def _quantized_linear() -> Iterator[Numeric]:
             group = 64 if bits == 8 else 32
             groups = -(-w // group)
             top = 2 ** (bits - 1)
-            codes = put(d.ids(2 * top, n, groups * group) - top, np.s_[:, w:], 0).astype(np.int8)
+            codes: Any = put(d.ids(2 * top, n, groups * group) - top, np.s_[:, w:], 0).astype(
+                np.int8
+            )
             if bits == 4:
                 halves = (codes + 8).astype(np.uint8).reshape(n, groups, 2, 16)
                 codes = (halves[:, :, 0] + 16 * halves[:, :, 1]).reshape(n, groups * 16)

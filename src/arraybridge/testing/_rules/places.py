@@ -105,13 +105,13 @@ def another_library_gets_its_own_memory(t: Site) -> None:
 
 @rule("to")
 def ids_keep_their_values(t: Site) -> None:
-    there = ab.to(np.int64([[504, 3575]]), t.target)
+    there = ab.to(np.array([[504, 3575]], np.int64), t.target)
     require(ab.to(there, "python").tolist() == [[504, 3575]], f"the ids became {there}")
 
 
 @rule("to")
 def integers_narrow_only_if_they_fit(t: Site) -> None:
-    big = np.int64([2**40 + 1])
+    big = np.array([2**40 + 1], np.int64)
     if "int64" in t.dtypes:
         t.same(ab.to(big, t.target), big)
     else:
@@ -143,7 +143,7 @@ def lists_keep_their_kind(t: Site) -> None:
 
 @rule("to")
 def dtype_converts_floats_only_in_a_container(t: Site) -> None:
-    given = {"x": np.float64([0.1]), "ids": (np.int32([7]),)}
+    given: Any = {"x": np.array([0.1]), "ids": (np.array([7], np.int32),)}
     moved = ab.to(given, t.target, dtype="float32")
     t.same(moved["x"], [0.1])
     t.same(moved["ids"][0], [7], "int32")

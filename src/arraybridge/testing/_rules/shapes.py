@@ -89,8 +89,8 @@ def shape_faults_raise_at_the_call(t: Site, op: str) -> None:
 
 def _empties(op: str) -> list[tuple[Arguments, Any]]:
     """Calls with an empty axis, each with its result."""
-    bias = np.float32([1, 2])
-    special = {
+    bias = np.array([1, 2], np.float32)
+    special: dict[str, list[tuple[Arguments, Any]]] = {
         "matmul": [
             (_ones((2, 0), (0, 2)), np.zeros((2, 2))),
             (_ones((0, 3), (3, 2)), np.zeros((0, 2))),

@@ -81,7 +81,7 @@ def a_nan_query(t: Site) -> None:
 
 @rule("rope")
 def positions_line_up_with_the_batch(t: Site) -> None:
-    x = t.put(np.tile(np.float32([1, 0]), (2, 2, 1, 1)))
+    x = t.put(np.tile(np.array([1, 0], np.float32), (2, 2, 1, 1)))
     t.close(ab.rope(x, [[0], [1]]), [[[[1, 0]]] * 2, [[[math.cos(1), math.sin(1)]]] * 2])
 
 
@@ -139,7 +139,7 @@ def hidden_keys_have_no_gradient(t: Site) -> None:
 @each(large=True)
 def threads_may_call_at_once(t: Site, op: str) -> None:
     # Each thread has its own values, so that a buffer which they share shows.
-    case = USUAL[op].resized(192, 128)
+    case = USUAL[op].resized(96, 256)
     hosts = [case.renamed(f"thread {i}").arguments() for i in range(4)]
     placed = [on(t, host) for host in hosts]
     with ThreadPoolExecutor(len(hosts)) as pool:

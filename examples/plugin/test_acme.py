@@ -1,0 +1,5 @@
+from arraybridge.testing import BackendSuite
+
+
+class TestAcme(BackendSuite):
+    target = "acme"

@@ -1,0 +1,87 @@
+"""The conformance suite on every bundled target, and on array-api-strict with no plugin of ours."""
+
+from types import SimpleNamespace
+
+import array_api_strict
+import pytest
+
+import arraybridge as ab
+from arraybridge.testing import BackendSuite
+
+
+def torch_gradient(function, x):
+    import torch
+
+    return torch.autograd.grad(function(x.requires_grad_()), x)[0]
+
+
+def jax_gradient(function, x):
+    import jax
+
+    return jax.grad(function)(x)
+
+
+class TestPython(BackendSuite):
+    target, strict = "python", True
+
+
+class TestNumpy(BackendSuite):
+    target, strict = "numpy", True
+
+
+class TestTorch(BackendSuite):
+    target, gradient = "torch:cpu", torch_gradient
+
+
+class TestJax(BackendSuite):
+    target, gradient = "jax:cpu", jax_gradient
+
+
+class TestDask(BackendSuite):
+    target, large = "dask", False  # each block runs the kernels that TestNumpy has checked
+
+
+@pytest.fixture(scope="class")
+def strict_backend():
+    @ab.hookimpl
+    def arraybridge_backends():
+        backend = ab.Backend(array_api_strict, [type(array_api_strict.asarray(0))])
+        return [ab.BackendSpec("strict", "array_api_strict", lambda: backend)]
+
+    with ab.use_plugin(SimpleNamespace(arraybridge_backends=arraybridge_backends), "strict"):
+        yield
+
+
+@pytest.mark.usefixtures("strict_backend")
+class TestStrictOnAnotherDevice(BackendSuite):
+    target, large = "strict:device1", False
+
+
+@pytest.mark.usefixtures("strict_backend")
+class TestStrictWithout64Bits(BackendSuite):
+    target, large = "strict:no_x64", False
+
+
+class OnHardware(BackendSuite):
+    @pytest.fixture(autouse=True)
+    def _present(self):
+        try:
+            ab.backend_of(self.target)
+        except ab.TargetError as error:
+            pytest.skip(str(error))
+
+
+class TestCuda(OnHardware):
+    target, gradient = "torch:cuda", torch_gradient
+
+
+class TestMps(OnHardware):
+    target, gradient = "torch:mps", torch_gradient
+
+
+class TestCupy(OnHardware):
+    target = "cupy"
+
+
+class TestJaxGpu(OnHardware):
+    target, gradient = "jax:gpu", jax_gradient
