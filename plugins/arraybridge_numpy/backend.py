@@ -1,14 +1,38 @@
 """NumPy's own namespace follows the standard, so there is little to say."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import arraybridge as ab
 
-_HALVES = {"float16": np.dtype(np.float16), "bfloat16": np.dtype(ml_dtypes.bfloat16)}
-_DTYPES: dict[str, Any] = {**np.__array_namespace_info__().dtypes(), **_HALVES}
+
+class _Dtypes(Mapping[str, np.dtype]):
+    """NumPy's dtypes, and bfloat16 from ml_dtypes, which takes long to import."""
+
+    def __init__(self) -> None:
+        standard: Any = np.__array_namespace_info__().dtypes()
+        self._known = {**standard, "float16": np.dtype(np.float16), "bfloat16": None}
+
+    def __getitem__(self, name: str) -> np.dtype:
+        if self._known[name] is None:
+            import ml_dtypes
+
+            self._known[name] = np.dtype(ml_dtypes.bfloat16)
+        return self._known[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._known
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._known)
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+
+_DTYPES = _Dtypes()
 _FLOAT32, _FLOAT64 = _DTYPES["float32"], _DTYPES["float64"]
 _SMALL = 4096
 """Up to this many values in the right operand, no kernel beats one call of BLAS."""
@@ -17,14 +41,22 @@ _quiet = ab.quiet
 
 class NumpyBackend(ab.Backend):
     refused_types = (np.ma.MaskedArray, np.matrix)
+    late_dtypes = ("bfloat16",)
+    one_device = True
 
     def __init__(self) -> None:
         super().__init__(np, [np.ndarray])
 
+    def devices(self) -> dict[str, str]:
+        return {"": "cpu"}
+
+    def to_numpy(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(x)
+
     def device_of(self, x: np.ndarray) -> str:
         return ""
 
-    def dtypes(self, device: Any) -> dict[str, np.dtype]:
+    def dtypes(self, device: Any) -> Mapping[str, np.dtype]:
         return _DTYPES
 
     def writable(self, x: np.ndarray) -> bool:
@@ -36,7 +68,7 @@ class NumpyBackend(ab.Backend):
             # dot takes half the time of matmul to start, but treats a lone value as a scalar,
             # and BLAS skips a product with a zero scalar even where it should be NaN.
             if a.ndim == 2 == b.ndim and 1 < b.size <= _SMALL and len(b) > 1:
-                multiply = np.ndarray.dot
+                multiply: Any = np.ndarray.dot
             elif 1 < a.size <= _SMALL and b.size <= _SMALL and (a.ndim > 1 or b.ndim > 1):
                 multiply = np.matmul
             else:

@@ -50,7 +50,7 @@ def _normalised(x: np.ndarray, weight: Any, eps: float, out: Any = None) -> np.n
     """Rows over their root mean square, or None if a square overflowed."""
     width = x.shape[-1]
     dot = x.strides[-1] == x.itemsize and width <= 16 * _SHORT_SUM
-    squares = np.vecdot(x, x, keepdims=True) if dot else _sum(x * x, -1)
+    squares = np.vecdot(x, x)[..., None] if dot else _sum(x * x, -1)
     if not np.maximum.reduce(squares, None) < math.inf:
         return None
     result = np.divide(x, np.sqrt(squares / width + eps), out=out)

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from ._backend import Backend, BackendSpec
 from ._dispatch import explain, portable
-from ._files.checkpoint import load, save
-from ._files.tensors import FileFormatError
 from ._hooks import hookimpl
 from ._layers.basic import Embedding, LayerNorm, Linear, RMSNorm
 from ._layers.cache import KVCache
@@ -42,8 +40,11 @@ __all__ = [
     "softmax", "split_heads", "summary", "synchronize", "target_of", "targets", "to", "use_plugin",
 ]  # fmt: skip
 
-# These print tables, and what they import for that would double the time to import.
+# What these import for files and tables would double the time to import.
 _TOOLS = {
+    "load": "._files.checkpoint",
+    "save": "._files.checkpoint",
+    "FileFormatError": "._files.tensors",
     "crosscheck": "._crosscheck.crosscheck",
     "record": "._crosscheck.record",
     "profile": "._sizing.profile",
@@ -53,6 +54,8 @@ _TOOLS = {
 if TYPE_CHECKING:
     from ._crosscheck.crosscheck import crosscheck
     from ._crosscheck.record import record
+    from ._files.checkpoint import load, save
+    from ._files.tensors import FileFormatError
     from ._sizing.profile import profile
     from ._sizing.summary import summary
 else:

@@ -30,6 +30,12 @@ class Backend:
     switchable_dtypes: tuple[str, ...] = ()
     """Dtypes that a user can turn off at run time, so that each call has to ask `dtypes`."""
 
+    late_dtypes: tuple[str, ...] = ()
+    """Dtypes that are slow to look up in `dtypes`, which is put off until one is used."""
+
+    one_device: bool = False
+    """Whether all arrays are known to lie on one device, so that no call need compare them."""
+
     compiles: bool = False
     """Whether portable bodies should go through `compile`."""
 

@@ -33,6 +33,9 @@ class Operation:
         """Whether the body does arithmetic, and so runs in float32 for half precision."""
         self.roles = roles
         self._roles = tuple(roles.values())
+        self._screens = [
+            (frozenset(r.ready), r.promotes, r.narrow, r.optional) for r in self._roles
+        ]
         operations[name] = self
 
     def gather(self, *values: Any) -> tuple[Route, tuple[Array, ...]]:
@@ -41,20 +44,25 @@ class Operation:
         cls = type(values[0])
         if name := backend_name(cls):
             route = routes[name]
-            names, device_of = route.names, route.device_of
-            device, common = device_of(values[0]), None
-            for value, role in zip(values, self._roles):  # noqa: B905
-                if value is None and role.optional:
+            names, one_device = route.names, route.backend.one_device
+            device = one_device or route.device_of(values[0])
+            common, position = None, 0
+            for value in values:
+                ready, promotes, narrow, optional = self._screens[position]
+                position += 1
+                if value is None and optional:
                     continue
                 if type(value) is not cls and backend_name(type(value)) != name:
                     break
                 dtype = names.get(value.dtype) if names else None
-                if dtype not in role.ready or 0 in value.shape or device_of(value) != device:
+                if dtype not in ready or 0 in value.shape:
                     break
-                if role.promotes and dtype != common:
+                if not one_device and position > 1 and route.device_of(value) != device:
+                    break
+                if promotes and dtype != common:
                     if common is None:
                         common = dtype
-                    elif not (role.narrow and dtype in HALVES and common not in HALVES):
+                    elif not (narrow and dtype in HALVES and common not in HALVES):
                         break
             else:
                 return route, values

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 COMPLEXES = ("complex64", "complex128")
@@ -9,6 +11,15 @@ SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = SIGNED + UNSIGNED
 NAMES = ("bool", *INTEGERS, *FLOATS, *COMPLEXES)
+
+
+def host_dtype(name: str) -> np.dtype:
+    """NumPy's dtype of this name. ml_dtypes takes long to import, so it waits until it is needed."""
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
 
 
 def widest(kind: tuple[str, ...], available: Collection[str]) -> str:

@@ -32,8 +32,9 @@ class Route:
         """Whether the caller gave only lists, and so gets lists back."""
         self.xp = backend.namespace
         self.device_of = backend.device_of
-        self.dtypes = dict(backend.dtypes(None))
-        steady = {n: d for n, d in self.dtypes.items() if n not in backend.switchable_dtypes}
+        self.dtypes = backend.dtypes(None)
+        self._early = {n: self.dtypes[n] for n in self.dtypes if n not in backend.late_dtypes}
+        steady = {n: d for n, d in self._early.items() if n not in backend.switchable_dtypes}
         self.names = {d: name for name, d in steady.items() if isinstance(d, Hashable)}
         self.compiled: dict[str, Callable[..., Array]] = {}
 
@@ -53,11 +54,14 @@ class Route:
         """The name of one of the library's dtypes, whether or not operations accept it."""
         if isinstance(dtype, Hashable) and dtype in self.names:
             return self.names[dtype]
-        for name, known in self.dtypes.items():
+        for name, known in self._early.items():
             if known == dtype:
                 return name
         # A byte-swapped dtype equals no native one, but has its name.
-        return getattr(dtype, "name", None) or str(dtype)
+        name = getattr(dtype, "name", None) or str(dtype)
+        if name in self.backend.late_dtypes and dtype == self.dtypes[name]:
+            self.names[dtype] = name
+        return name
 
     def target(self, label: str | None) -> str:
         """The target for a device's label."""

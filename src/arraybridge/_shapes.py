@@ -97,7 +97,9 @@ def check_fits(op: str, name: str, shape: Sequence[Any], into: Sequence[Any]) ->
 
 def check_vector(op: str, name: str, vector: Array | None, width: Any) -> None:
     """Raise unless a bias or a norm's weight has exactly one axis of this width."""
-    if vector is not None and (len(shape := vector.shape) != 1 or differ(shape[0], width)):
+    if vector is None or (shape := vector.shape) == (width,):
+        return
+    if len(shape) != 1 or differ(shape[0], width):
         raise ShapeError(f"{op}: {name} has shape {tidy(shape)}, but must have {tidy((width,))}")
 
 

@@ -1,5 +1,6 @@
 """Targets: the names of the places where arrays live."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,8 +33,8 @@ class Place(NamedTuple):
         return self.route.target(self.label)
 
     @property
-    def dtypes(self) -> dict[str, DType]:
-        return dict(self.route.backend.dtypes(self.device))
+    def dtypes(self) -> Mapping[str, DType]:
+        return self.route.backend.dtypes(self.device)
 
     def dtype_name(self, dtype: DType) -> str:
         """The name of a dtype that was asked for. The target must have it."""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (makes "bfloat16" a NumPy dtype)
 import numpy as np
 
 from . import _dtypes
@@ -117,5 +116,5 @@ def from_host(host: np.ndarray, place: Place, dtype: str | None = None, *, copy:
                 f"values from {low} to {high} do not fit {name} on {place.target}. "
                 f"{place.route.backend.dtype_advice}".strip()
             )
-    dense = quiet().run(np.array, host, dtype=name, copy=copy or None)
+    dense = quiet().run(np.array, host, dtype=_dtypes.host_dtype(name), copy=copy or None)
     return place.route.backend.from_numpy(dense, place.device)

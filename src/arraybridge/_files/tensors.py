@@ -12,6 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from .._dtypes import host_dtype
 from .._tree import Blank
 
 PathLike = str | os.PathLike[str]
@@ -48,7 +49,8 @@ def describe(reader: Any, name: str) -> Blank:
     entry = reader.get_slice(name)
     if (dtype := entry.get_dtype()) not in _DTYPES:
         raise FileFormatError(f"{name} has dtype {dtype}; arraybridge reads {', '.join(_DTYPES)}")
-    return Blank(tuple(entry.get_shape()), _DTYPES[dtype])
+    # safetensors can read bfloat16 only once NumPy has been taught it.
+    return Blank(tuple(entry.get_shape()), host_dtype(_DTYPES[dtype]).name)
 
 
 def write_tensors(

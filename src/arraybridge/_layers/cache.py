@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .._dtypes import SIGNED
 from .._operands import FLOAT, MASK, reconcile
-from .._ops.attention import ATTENTION, attention
+from .._ops.attention import ATTENTION, attention, run_attention
 from .._route import Route
 from .._shapes import ShapeError, tidy
 from .._tree import Module
@@ -147,9 +147,8 @@ class KVCache(Module):
 
         padded = claim.padded or keep is not None
         mask = visible[..., None, None, :stop] if padded else None
-        result = attention(
-            q, keys[..., :stop, :], values[..., :stop, :], mask=mask, causal=True, scale=scale
-        )
+        seen = (q, keys[..., :stop, :], values[..., :stop, :])
+        result = run_attention(route, *seen, mask, True, scale)
         cache = self._next(keys, values, visible, xp.asarray(length + (stop - start)))
         cache._note = _Claim(stop, [True], padded)
         return result, cache

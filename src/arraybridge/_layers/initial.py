@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from .._transfer import from_host
 from .._tree import Blank
 from .._types import Array, DType
 
-Seed = int | np.random.Generator | None
+Seed: TypeAlias = "int | np.random.Generator | None"  # quoted: numpy.random is slow to import
 
 _blank = ContextVar("blank", default=False)
 
@@ -51,7 +52,7 @@ def new_array(
     return Blank(shape, name) if _blank.get() else from_host(draw(shape), place, name, copy=False)
 
 
-def uniform(rng: np.random.Generator, inputs: int) -> Callable[[tuple[int, ...]], np.ndarray]:
+def uniform(rng: "np.random.Generator", inputs: int) -> Callable[[tuple[int, ...]], np.ndarray]:
     """Draws within ``1 / sqrt(inputs)`` of zero."""
 
     def draw(shape: tuple[int, ...]) -> np.ndarray:

@@ -40,18 +40,25 @@ def attention(
     headless = len(query.shape) == len(k.shape) == len(v.shape) == 2
     if headless:
         query, k, v = query[None, ...], k[None, ...], v[None, ...]
-    query, k, v = _check(route, query, k, v)
-    if mask is not None:
-        check_fits("attention", "mask", mask.shape, (*query.shape[:-1], k.shape[-2]))
-        if missing := len(query.shape) - len(mask.shape):
-            mask = mask[(*[None] * missing, ...)]
-    if scale is None:
-        scale = max(int(query.shape[-1]), 1) ** -0.5
-    scale, causal = number("attention", "scale", scale), flag("attention", "causal", causal)
-    result = ATTENTION.run(route, query, k, v, mask=mask, causal=causal, scale=scale)
+    result = run_attention(route, query, k, v, mask, flag("attention", "causal", causal), scale)
     if headless:
         return result[0] if route.lists else result[0, ...]
     return result
+
+
+def run_attention(
+    route: Route, q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: float | None
+) -> Any:
+    """`attention` on operands that have been gathered."""
+    q, k, v = _check(route, q, k, v)
+    if mask is not None:
+        check_fits("attention", "mask", mask.shape, (*q.shape[:-1], k.shape[-2]))
+        if missing := len(q.shape) - len(mask.shape):
+            mask = mask[(*[None] * missing, ...)]
+    scale = (
+        (int(q.shape[-1]) or 1) ** -0.5 if scale is None else number("attention", "scale", scale)
+    )
+    return ATTENTION.run(route, q, k, v, mask=mask, causal=causal, scale=scale)
 
 
 def _check(route: Route, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
@@ -59,11 +66,11 @@ def _check(route: Route, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
     qs, ks, vs = q.shape, k.shape, v.shape
     if len(qs) < 3 or len(ks) < 3 or len(vs) < 3:
         fault = "each must be (..., heads, seq, d)"
-    elif unknown(qs[-1]) or unknown(qs[-3]) or unknown(ks[-3]):
+    elif None in (sizes := (qs[-1], qs[-3], ks[-3])) or unknown(sum(sizes)):
         fault = "the number of heads and their width must be known"
-    elif differ(qs[-1], ks[-1]):
+    elif qs[-1] != ks[-1] and differ(qs[-1], ks[-1]):
         fault = "q and k must have the same last axis"
-    elif differ(ks[-2], vs[-2]) or differ(ks[-3], vs[-3]):
+    elif ks != vs and (differ(ks[-2], vs[-2]) or differ(ks[-3], vs[-3])):
         fault = "k and v must have the same heads and length"
     elif qs[-3] != ks[-3] and (ks[-3] == 0 or qs[-3] % ks[-3]):
         fault = "the heads of q must be a multiple of the heads of k"

@@ -6,7 +6,7 @@ from .._dispatch import Operation
 from .._dtypes import FLOATS
 from .._operands import FLOAT, POSITIONS
 from .._route import Route
-from .._shapes import ShapeError, check_fits, differ, tidy, unknown
+from .._shapes import ShapeError, check_fits, differ, tidy
 from .._types import Array, ArrayT
 from .settings import flag, number
 
@@ -24,14 +24,16 @@ def rope(x: ArrayT, positions: Any, *, base: float = 10000.0, interleaved: bool 
     """
     route, (rows, positions) = ROPE.gather(x, positions)
     shape, given = rows.shape, positions.shape
-    if len(shape) < 2 or unknown(shape[-1]) or shape[-1] % 2:
+    if len(shape) < 2 or shape[-1] is None or shape[-1] % 2:
         raise ShapeError(f"rope: x has shape {tidy(shape)}, but must be (..., seq, d) with d even")
-    if not given or differ(given[-1], shape[-2]):
+    if not given or (given[-1] != shape[-2] and differ(given[-1], shape[-2])):
         raise ShapeError(
             f"rope: positions has shape {tidy(given)}, but x {tidy(shape)} needs "
             f"one position for each of its {shape[-2]} steps"
         )
-    if len(given) > 1:
+    if len(given) == 2 and len(shape) == 4 and given[0] == shape[0]:
+        positions = positions[:, None, :]
+    elif len(given) > 1:
         missing = len(shape) - 1 - len(given)
         if missing > 0:
             check_fits("rope", "positions", given, (*shape[:-3], shape[-2]))

@@ -20,6 +20,6 @@ def flag(op: str, name: str, value: Any) -> bool:
     """A Python bool. Strings are refused, since ``approximate="none"`` would count as true."""
     if value is True or value is False:
         return value
-    if isinstance(value, str) or getattr(value, "ndim", 0) or value not in (0, 1):
+    if isinstance(value, str) or getattr(value, "shape", ()) != () or value not in (0, 1):
         raise TypeError(f"{op}: {name} must be True or False, not {value!r}")
     return bool(value)

@@ -2,9 +2,8 @@
 
 import math
 
-import numpy as np
-
 from .._dispatch import Call
+from .._dtypes import host_dtype
 from .._registry import is_array
 from .._shapes import unknown
 from .._transfer import dtype_of
@@ -42,7 +41,7 @@ def traffic(call: Call, result: Array) -> int:
     operands = [x for x in (*call.args, *call.kwargs.values()) if is_array(x)]
     if call.op == "embedding":
         operands[1] = result  # only the chosen rows are read
-    return sum(_count(x.shape) * np.dtype(dtype_of(x)).itemsize for x in (*operands, result))
+    return sum(_count(x.shape) * host_dtype(dtype_of(x)).itemsize for x in (*operands, result))
 
 
 def _scores(call: Call, q: Array, k: Array) -> int:

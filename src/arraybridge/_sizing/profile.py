@@ -50,7 +50,8 @@ class Profile:
     result: Any
 
     def __repr__(self) -> str:
-        headers = ["operation", "target", "kernel", "calls", "FLOPs", "bytes", "ms", "FLOPs/byte", "GFLOP/s", "GB/s"]
+        headers = ["operation", "target", "kernel", "calls", "FLOPs", "bytes"]
+        headers += ["ms", "FLOPs/byte", "GFLOP/s", "GB/s"]
         table = text_table(headers, [row._cells() for row in (*self.rows, self.total)], words=3)
         return f"{table}\n{self.elsewhere * 1e3:.2f} ms outside kernels"
 

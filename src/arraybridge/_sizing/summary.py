@@ -5,9 +5,9 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from rich.filesize import decimal
 
+from .._dtypes import host_dtype
 from .._files.checkpoint import contents
 from .._layers.quantized import QuantizedEmbedding, QuantizedLinear
 from .._ops.quantized import BITS
@@ -85,7 +85,7 @@ def summary(model_or_path: Any) -> Summary:
         owner, _, attribute = name.rpartition(".")
         dtype, count = dtype_of(array), math.prod(array.shape)
         layer = layers.setdefault(owner, LayerSize(owner, []))
-        layer.bytes += count * np.dtype(dtype).itemsize
+        layer.bytes += count * host_dtype(dtype).itemsize
         if dtype not in layer.dtypes:
             layer.dtypes.append(dtype)
         codes = arrays.get(name.removesuffix(attribute) + "codes")
