@@ -1,4 +1,4 @@
-"""torch as a target, on every device that it has."""
+"""torch as a target, on every device that it has, with its fused kernels where they are right."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,3 +15,13 @@ def _load() -> ab.Backend:
 @ab.hookimpl
 def arraybridge_backends() -> list[ab.BackendSpec]:
     return [ab.BackendSpec(name="torch", package="torch", load=_load, extra="torch")]
+
+
+@ab.hookimpl(trylast=True)
+def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
+    if backend != "torch":
+        return {}
+    from . import attention, elementwise, norms, products, softmax
+
+    modules = (attention, elementwise, norms, products, softmax)
+    return {op: kernel for module in modules for op, kernel in module.KERNELS.items()}

@@ -1,47 +1,112 @@
 """torch's devices and dtypes, and the way to and from NumPy."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import torch
 from array_api_compat import torch as xp
-from torch import Tensor
+from torch import Tensor, float32, float64, matmul, strided
+from torch.compiler import is_dynamo_compiling
 
 import arraybridge as ab
 
+from . import modes
+
+_NOT_ON_MPS = ("float64", "complex128")
+_SMALL = 4096
+"""Up to this many values in the right operand, no kernel beats torch's own product."""
+
 
 class TorchBackend(ab.Backend):
+    refused_types = (torch.masked.MaskedTensor,)
     warns = False
+    dtype_advice = 'MPS has no double precision; "torch:cpu" has.'
 
     def __init__(self) -> None:
         super().__init__(xp, [Tensor])
-        self._dtypes = super().dtypes(None)
+        self._dtypes = dict(super().dtypes(None))
+        self._mps_dtypes = {n: d for n, d in self._dtypes.items() if n not in _NOT_ON_MPS}
 
-    def devices(self) -> dict[str, torch.device]:
-        return {"cpu": torch.device("cpu")}
+    def devices(self) -> Mapping[str, torch.device]:
+        # Counting starts no context, where the namespace's own list allocates on every device.
+        labels = ["cpu", *[f"cuda:{i}" for i in range(torch.cuda.device_count())]]
+        if torch.backends.mps.is_available():
+            labels.append("mps")
+        return {label: torch.device(label) for label in labels}
 
     def device_of(self, x: Tensor) -> str:
-        return "cpu" if x.is_cpu else str(x.device)
+        # Every operand passes through here before anything else is asked of it.
+        if x.layout is not strided or x.is_nested:
+            raise _not_dense(x)
+        if x.is_cpu:
+            return "cpu"
+        device = x.device
+        return device.type if x.is_mps or device.index is None else f"{device.type}:{device.index}"
 
-    def dtypes(self, device: Any) -> Any:
-        return self._dtypes
+    def device_like(self, x: Tensor) -> torch.device:
+        return x.device
+
+    def dtypes(self, device: torch.device | None) -> Mapping[str, torch.dtype]:
+        return self._mps_dtypes if device is not None and device.type == "mps" else self._dtypes
 
     def to_numpy(self, x: Tensor) -> np.ndarray:
+        if self.device_of(x) == "meta":
+            raise TypeError("a tensor on the meta device has no values to move")
+        if x.dtype not in self._dtypes.values():
+            raise TypeError(f"a tensor of dtype {x.dtype} cannot be moved; convert it in torch")
         if x.dtype is torch.bfloat16:
-            return x.resolve_neg().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+            bits = x.detach().resolve_neg().view(torch.int16)
+            return bits.numpy(force=True).view(ml_dtypes.bfloat16)
         return x.numpy(force=True)
 
     def from_numpy(self, array: np.ndarray, device: torch.device) -> Tensor:
+        # torch refuses a negative stride, which a dense array can have on an axis of size one,
+        # and it would write to read-only memory or read unaligned memory without a check.
+        if not (array.flags.writeable and array.flags.aligned) or min((0, *array.strides)) < 0:
+            array = array.copy()
         if array.dtype == ml_dtypes.bfloat16:
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
-        return torch.from_numpy(array).to(device)
+        # On some systems NumPy has two types for one width of integer, and torch knows only one.
+        return torch.from_numpy(array.view(array.dtype.str)).to(device)
 
     def to_device(self, x: Tensor, device: torch.device) -> Tensor:
         return x.to(device)
 
-    def readable(self, x: Tensor) -> bool:
-        return x.is_cpu and not torch.compiler.is_compiling()
+    def synchronize(self, device: torch.device) -> None:
+        if device.type == "mps":
+            torch.mps.synchronize()
+        # Before CUDA has started nothing can be queued, and waiting would start it.
+        elif device.type == "cuda" and torch.cuda.is_initialized():
+            torch.cuda.synchronize(device)
+
+    readable = staticmethod(modes.readable)
 
     def writable(self, x: Tensor) -> bool:
-        return not x.requires_grad and not torch.compiler.is_compiling()
+        if not modes.eager(x) or modes.needs_gradient(x):
+            return False
+        return torch.is_inference_mode_enabled() or not x.is_inference()
+
+    def small_matmul(self, a: Tensor, b: Tensor) -> Any:
+        if (
+            not is_dynamo_compiling()
+            and ((dtype := a.dtype) is float32 or dtype is float64)
+            and a.is_cpu
+            and b.is_cpu
+            and a.layout is strided is b.layout
+            and b.numel() <= _SMALL
+        ):
+            try:
+                result = matmul(a, b)
+            except RuntimeError:
+                return NotImplemented  # the checks promote the dtypes or explain the shapes
+            if result.dtype is dtype and not result.is_nested:  # autocast changes the dtype
+                return result
+        return NotImplemented
+
+
+def _not_dense(x: Tensor) -> TypeError:
+    if x.is_nested:
+        return TypeError("nested tensors are not supported; pad with to_padded_tensor and mask")
+    return TypeError(f"tensors of layout {x.layout} are not supported; call to_dense() first")

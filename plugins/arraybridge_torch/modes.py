@@ -1,0 +1,76 @@
+"""How torch is running a call: eagerly, for a compiler, under a transform or under autocast.
+
+torch has no public test for most of these, so every use of its private state is in this file.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+HALVES = (torch.float16, torch.bfloat16)
+
+_Parameter = torch.nn.Parameter
+_in_functorch = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_in_jit_trace = torch._C._is_tracing
+_any_autocast = torch._C._is_any_autocast_enabled
+
+
+def transformed() -> bool:
+    """Whether ``torch.func`` or forward-mode differentiation is at work."""
+    return _in_functorch() or forward_ad._current_level >= 0
+
+
+def eager(x: Tensor) -> bool:
+    """Whether ``x`` is a plain tensor whose operations nothing traces or transforms."""
+    return (
+        not is_dynamo_compiling()
+        and (type(x) is Tensor or type(x) is _Parameter)
+        and not (_dispatch_modes() or _in_jit_trace() or transformed())
+    )
+
+
+def readable(x: Tensor) -> bool:
+    """Whether a branch on the values of ``x`` is safe, and stalls no device."""
+    return x.is_cpu and eager(x)
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    """Whether autograd records an operation on these."""
+    for x in tensors:
+        if x is not None and x.requires_grad:
+            return torch.is_grad_enabled()
+    return False
+
+
+def without_autocast(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep autocast from narrowing a kernel's products: the operands alone decide the dtype."""
+
+    @functools.wraps(kernel)
+    def run(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        # The test for any device leaves MPS out.
+        if (_any_autocast() or x.is_mps) and not x.is_meta:
+            with torch.autocast(x.device.type, enabled=False):
+                return kernel(x, *args, **kwargs)
+        return kernel(x, *args, **kwargs)
+
+    return run
+
+
+def onednn_halves() -> tuple[torch.dtype, ...]:
+    """The half-precision dtypes for which this processor has a fast matrix product."""
+    if not torch.backends.mkldnn.is_available():
+        return ()
+    ops = torch.ops.mkldnn
+    fast = (ops._is_mkldnn_fp16_supported(), ops._is_mkldnn_bf16_supported())
+    return tuple(dtype for dtype, has in zip(HALVES, fast, strict=True) if has)
+
+
+def widened(x: Any) -> Any:
+    """A tensor in float32 if it is in half precision. None stays None."""
+    return x.float() if x is not None and x.dtype in HALVES else x

@@ -1,0 +1,79 @@
+"""torch's softmax and log_softmax, with masks, several axes, and a repair for long rows."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .modes import HALVES, eager, needs_gradient, readable, widened
+from .sums import LONGEST_IN_LANES, LONGEST_IN_ONE_LANE
+
+Axis = int | tuple[int, ...]
+
+_SLACK = 32
+"""A row whose sum is within this many epsilons of one needs no repair."""
+
+
+def softmax(x: Tensor, axis: Axis, *, where: Tensor | None) -> Tensor:
+    return _plain(x, axis, False) if where is None else _masked(x, axis, where, False)
+
+
+def log_softmax(x: Tensor, axis: Axis, *, where: Tensor | None) -> Tensor:
+    return _plain(x, axis, True) if where is None else _masked(x, axis, where, True)
+
+
+def _masked(x: Tensor, axis: Axis, where: Tensor, log: bool) -> Tensor:
+    if readable(x) and not needs_gradient(x):
+        result = _plain(torch.where(where, x, -math.inf), axis, log)
+        # A row with nothing visible is NaN throughout, so one entry of each row tells.
+        first = result.select(axis, 0) if isinstance(axis, int) else result
+        if not math.isnan(first.max()):
+            return result
+    else:
+        # Such a row is computed as zeros here, so that no gradient meets a NaN.
+        aligned = where[(None,) * (x.ndim - where.ndim)]
+        fill = torch.where(aligned.any(axis, keepdim=True), -math.inf, 0.0).to(x.dtype)
+        result = _plain(torch.where(where, x, fill), axis, log)
+    return torch.where(where, result, -math.inf if log else 0.0)
+
+
+def _plain(x: Tensor, axis: Any, log: bool) -> Tensor:
+    dtype = x.dtype
+    if axis == -1:
+        short = x.shape[-1] <= LONGEST_IN_LANES[dtype] or not x.is_cpu
+    elif isinstance(axis, tuple):
+        last = tuple(range(-len(axis), 0))
+        moved = x.movedim(axis, last)
+        return _plain(moved.flatten(last[0]), -1, log).reshape(moved.shape).movedim(last, axis)
+    else:
+        short = x.shape[axis] <= LONGEST_IN_ONE_LANE
+    fused = torch.log_softmax if log else torch.softmax
+    if dtype not in HALVES:
+        return fused(x, axis) if short else _renormalised(fused(x, axis), axis, log)
+    # The other half-precision kernels round their sums or their exponentials on the way.
+    if short and (x.is_cuda or (x.is_cpu and axis == -1 and not log)):
+        return fused(x, axis, dtype)  # autocast would widen the result
+    return _plain(widened(x), axis, log).to(dtype)
+
+
+def _renormalised(result: Tensor, axis: int, log: bool) -> Tensor:
+    """Take out the error of a long sum, which is one factor for the whole row."""
+    # Behind autograd's back, its own fused backward pass stays, and reads the repaired values.
+    values = result.data if eager(result) else result.detach()
+    total = (values.exp() if log else values).sum(axis, keepdim=True)
+    if not eager(result):
+        return result - total.log() if log else result / total
+    if result.is_cpu:
+        low, high = map(float, total.aminmax())
+        slack = _SLACK * torch.finfo(total.dtype).eps
+        if 1 - slack <= low <= high <= 1 + slack:
+            return result
+    if log:
+        values -= total.log_()
+    else:
+        values /= total
+    return result
+
+
+KERNELS = {"softmax": softmax, "log_softmax": log_softmax}
