@@ -14,7 +14,7 @@ NAMES = ("bool", *INTEGERS, *FLOATS, *COMPLEXES)
 
 
 def host_dtype(name: str) -> np.dtype:
-    """NumPy's dtype of this name. ml_dtypes takes long to import, so it waits until it is needed."""
+    """NumPy's dtype of this name. ml_dtypes is slow to import, so it waits until needed."""
     if name == "bfloat16":
         import ml_dtypes
 

@@ -11,6 +11,7 @@ from ._quiet import quiet
 from ._registry import constant, find_route, list_route, route_of
 from ._route import Route
 from ._shapes import ShapeError
+from ._tree import Blank
 from ._types import Array
 
 
@@ -54,8 +55,9 @@ def reconcile(
     op: str, roles: dict[str, Role], values: Sequence[Any]
 ) -> tuple[Route, tuple[Array, ...]]:
     """The route of a call, and its operands as arrays on that route."""
+    beside = [route for value in values if (route := find_route(value)) is not None]
     given = [
-        _inspect(op, name, role, value)
+        _inspect(op, name, role, value, beside)
         for (name, role), value in zip(roles.items(), values, strict=True)
         if value is not None or not role.optional
     ]
@@ -80,12 +82,15 @@ def reconcile(
     return route, tuple([arrays.get(name) for name in roles])
 
 
-def _inspect(op: str, name: str, role: Role, value: Any) -> _Operand:
+def _inspect(op: str, name: str, role: Role, value: Any, beside: list[Route]) -> _Operand:
     route = find_route(value)
     if route is not None:
         dtype = route.dtype_name(value.dtype)
     elif isinstance(value, list | tuple | int | float | complex | range | np.generic):
-        dtype = _list_dtype(op, name, _plain(value)) or role.ready[-1]
+        known = beside[0].backend.stand_in(_plain(value)) if beside else _plain(value)
+        dtype = _list_dtype(op, name, known) or role.ready[-1]
+    elif isinstance(value, Blank):
+        raise TypeError(f"{op}: {name} {Blank.ADVICE}")
     else:
         raise TypeError(f"{op}: {name} must be an array or a list, not {type(value).__name__}")
     if dtype not in role.accepts:
@@ -105,6 +110,8 @@ def _list_dtype(op: str, name: str, value: Any) -> str:
     route = list_route()
     try:
         array = route.xp.asarray(value)
+    except OverflowError:
+        return "int64"  # converting it raises in turn, unless the operation is a floating one
     except (ShapeError, TypeError) as error:
         raise type(error)(f"{op}: {name}: {error}") from None
     return route.dtype_name(array.dtype) if array.size else ""

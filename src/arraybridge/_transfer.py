@@ -35,7 +35,7 @@ def to(thing: Any, target: str, *, dtype: DType = None) -> Any:
 
     def convert(path: str, x: Any) -> Array:
         if isinstance(x, Blank):
-            raise TypeError(f"to: {path} is blank; give it values with arraybridge.fill first")
+            raise TypeError(f"to: {path} {Blank.ADVICE}")
         probe = x if is_array(x) else list_route().xp.asarray(x)
         return move(x, place, name if dtype_of(probe) in _dtypes.FLOATS else None)
 

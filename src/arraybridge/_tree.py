@@ -52,6 +52,8 @@ class Module:
 class Blank:
     """Stands for an array that has a shape but no values yet."""
 
+    ADVICE = "is blank; give it values with arraybridge.fill first"
+
     shape: tuple[int, ...]
     dtype: str
 

@@ -71,7 +71,7 @@ def save(path: PathLike, model_or_dict: Module | Mapping[str, Any]) -> None:
 
     def host(name: str, x: Any) -> Array:
         if isinstance(x, Blank):
-            raise TypeError(f"save: {name} is blank; give it values with arraybridge.fill first")
+            raise TypeError(f"save: {name} {Blank.ADVICE}")
         return to_host(x)
 
     thing = model_or_dict if isinstance(model_or_dict, Module) else dict(model_or_dict)

@@ -8,7 +8,7 @@ from .._ops.embedding import embedding
 from .._ops.linear import linear, matmul
 from .._ops.norms import layer_norm, rms_norm
 from .._ops.settings import number
-from .._registry import is_array
+from .._registry import is_array, route_of
 from .._shapes import ShapeError, check_vector, differ, tidy
 from .._targets import place_of, target_of
 from .._transfer import dtype_of, move
@@ -62,12 +62,30 @@ class Linear(Module):
         if len(weight.shape) != 2:
             raise ShapeError(f"Linear: weight has shape {tidy(weight.shape)}, but must be a matrix")
         layer = cls.__new__(cls)
-        layer.weight = transpose(weight) if is_transposed(layout) else weight
+        layer.weight = weight
+        if is_transposed(layout):
+            layer._take_transposed(weight)
         layer.bias = None if bias is None else as_array(bias)
         check_vector("Linear", "bias", layer.bias, layer.out_features)
-        if layout == "out_in":
-            layer._note = Transpose(layer.weight, weight)
         return layer
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Pickling the source, not its view, keeps the tie to whatever else holds the source.
+        note = getattr(self, "_note", None)
+        if note and note.weight is self.weight and is_array(self.weight):
+            writable = route_of(self.weight).backend.writable
+            if writable(self.weight) == writable(note.source):  # else the view is trained alone
+                return vars(self) | {"weight": Transpose(None, note.source)}
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(self.weight, Transpose):
+            self._take_transposed(self.weight.source)
+
+    def _take_transposed(self, source: Array) -> None:
+        self.weight = transpose(source)
+        self._note = Transpose(self.weight, source)
 
     @property
     def in_features(self) -> int:

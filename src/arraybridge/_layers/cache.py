@@ -48,6 +48,10 @@ class KVCache(Module):
         route, (x, keep) = reconcile("KVCache", {"x": FLOAT, "keep": MASK}, (x, keep))
         if len(x.shape) < 2:
             raise ShapeError(f"KVCache: x has shape {tidy(x.shape)}, but must be (..., seq, width)")
+        with route.backend.device_scope(x):
+            return self._positions(route, x, keep)
+
+    def _positions(self, route: Route, x: Array, keep: Array | None) -> Array:
         xp, dtype = route.xp, route.widest(SIGNED, x)
         if keep is None:
             steps = xp.broadcast_to(route.cast(route.arange(x.shape[-2], x), dtype), x.shape[:-1])
@@ -79,7 +83,8 @@ class KVCache(Module):
         if writable(q) and writable(k) and writable(v) and (
             self.keys is None or (writable(self.keys) and writable(self.values))
         ):  # fmt: skip
-            return self._in_place(route, q, k, v, keep, scale)
+            with route.backend.device_scope(k):
+                return self._in_place(route, q, k, v, keep, scale)
         return self._by_selection(route, q, k, v, keep, scale)
 
     def _check(self, route: Route, q: Array, k: Array, v: Array) -> None:
@@ -165,7 +170,7 @@ class KVCache(Module):
 
         def spread(x: Array, axis: int) -> Array:
             """The new tokens, each at the place that it takes."""
-            return x if count == 1 else xp.take(x, xp.clip(offset, 0, count - 1), axis=axis)
+            return x if count == 1 else xp.take(x, xp.where(new, offset, 0), axis=axis)
 
         if count:
             keys = xp.where(new[:, None], spread(k, -2), keys)

@@ -49,5 +49,6 @@ class LoRA(Module):
 
     def _add(self, base: Array, change: Array) -> Array:
         route = route_of(change)
-        # NumPy widens bfloat16 beside a Python float.
-        return base + route.cast(change * self.scale, change.dtype)
+        with route.backend.device_scope(change):
+            # NumPy widens bfloat16 beside a Python float.
+            return base + route.cast(change * self.scale, change.dtype)

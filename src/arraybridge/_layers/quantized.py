@@ -30,7 +30,9 @@ class _Quantized(Module):
         return BITS[dtype_of(self.codes)]
 
     def _expand(self, codes: Array, scales: Array) -> Array:
-        return dequantize(route_of(codes), codes, scales, self.width, scales.dtype)
+        route = route_of(codes)
+        with route.backend.device_scope(codes):
+            return dequantize(route, codes, scales, self.width, scales.dtype)
 
 
 class QuantizedLinear(_Quantized):
@@ -70,7 +72,8 @@ class QuantizedEmbedding(_Quantized):
         scales = embedding(ids, self.scales)  # checks the ids, or makes a bad one's row NaN
         route = route_of(scales)
         ids = route.xp.asarray(ids, device=route.backend.device_like(scales))
-        return self._expand(take_rows(route, ids, self.codes)[0], scales)
+        with route.backend.device_scope(scales):
+            return self._expand(take_rows(route, ids, self.codes)[0], scales)
 
 
 def quantize(model: T, bits: int = 8) -> T:
