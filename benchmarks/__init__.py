@@ -1,0 +1,1 @@
+"""Speed measurements: the asv suite, the regression gate and the race against peers."""

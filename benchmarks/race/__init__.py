@@ -1,0 +1,1 @@
+"""The race: arraybridge against its peers, side by side, with every answer checked."""
