@@ -87,9 +87,10 @@ def test_a_missing_library_gives_the_command_that_installs_it():
     def arraybridge_backends():
         return [ab.BackendSpec("gone", "gone", lambda: __import__("gone"), extra="gone")]
 
-    with ab.use_plugin(SimpleNamespace(arraybridge_backends=arraybridge_backends), "gone"):
-        with pytest.raises(ab.TargetError, match=r"not installed.*pip install.*\[gone\]"):
-            ab.to([1.0], "gone")
+    plugin = SimpleNamespace(arraybridge_backends=arraybridge_backends)
+    hint = r"not installed.*pip install.*\[gone\]"
+    with ab.use_plugin(plugin, "gone"), pytest.raises(ab.TargetError, match=hint):
+        ab.to([1.0], "gone")
 
 
 def test_small_arrays_import_nothing_heavy(python):

@@ -10,7 +10,7 @@ import arraybridge as ab
 
 @given(st.text() | st.from_regex(r"(numpy|python|)(:[a-z0-9]{0,3}){1,3}", fullmatch=True))
 def test_an_unknown_target_says_what_there_is(target):
-    with pytest.raises(ab.TargetError, match="there are|this machine has"):
+    with pytest.raises(ab.TargetError, match=r"there are|this machine has"):
         ab.to([1.0], target)
 
 

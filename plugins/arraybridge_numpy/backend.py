@@ -7,6 +7,8 @@ import numpy as np
 
 import arraybridge as ab
 
+from .products import product
+
 
 class _Dtypes(Mapping[str, np.dtype]):
     """NumPy's dtypes, and bfloat16 from ml_dtypes, which takes long to import."""
@@ -78,3 +80,27 @@ class NumpyBackend(ab.Backend):
             except ValueError:
                 pass  # the checks explain it
         return NotImplemented
+
+    def small_linear(self, x: np.ndarray, weight: np.ndarray, bias: Any) -> Any:
+        if not (weight.size <= _SMALL and x.size <= _SMALL and weight.ndim == 2):
+            return NotImplemented
+        dtype, (inputs, outputs) = x.dtype, weight.shape
+        if (
+            dtype is weight.dtype
+            and (dtype is _FLOAT32 or dtype is _FLOAT64)
+            and x.ndim
+            and x.shape[-1] == inputs > 1
+            and (
+                bias is None
+                or (type(bias) is type(x) and bias.dtype is dtype and bias.shape == (outputs,))
+            )
+        ):
+            return _quiet().run(_affine, x, weight, bias)
+        return NotImplemented
+
+
+def _affine(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+    result = x.dot(weight) if x.ndim <= 2 else product(x, weight)
+    if bias is not None:
+        result += bias
+    return result

@@ -11,7 +11,7 @@ from .kernel import in_full_precision
 _SCORES_AT_ONCE = 1 << 22
 
 
-def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.ndim > 2 and b.ndim <= 2:
         # NumPy would make one small call for each leading index.
         return (a.reshape(-1, a.shape[-1]) @ b).reshape(a.shape[:-1] + b.shape[1:])
@@ -20,7 +20,7 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 @in_full_precision
 def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
-    result = _product(x, weight)
+    result = product(x, weight)
     if bias is not None:
         result += bias
     return result
@@ -49,4 +49,4 @@ def attention(
     return ab.portable("attention", q, k, v, mask=mask, causal=causal, scale=scale)
 
 
-KERNELS = {"matmul": in_full_precision(_product), "linear": linear, "attention": attention}
+KERNELS = {"matmul": in_full_precision(product), "linear": linear, "attention": attention}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +67,13 @@ class Backend:
         """The ``device=`` argument that makes a new array beside ``x``."""
         return getattr(x, "device", None)
 
+    def device_scope(self, x: Array) -> AbstractContextManager[Any]:
+        """A block in which a layer's own arithmetic runs on the device of ``x``.
+
+        Only a library that computes on a "current" device needs it.
+        """
+        return nullcontext()
+
     def dtypes(self, device: Device) -> Mapping[str, DType]:
         """The dtypes that a device has, by name. For None, all that the library has."""
         xp = self.namespace
@@ -109,6 +117,10 @@ class Backend:
         """The function to call in place of a portable body. Both have a kernel's signature."""
         return body
 
+    def stand_in(self, value: Any) -> Any:
+        """A list or a number to take the dtype from, in place of one that a compiler is tracing."""
+        return value
+
     def writable(self, x: Array) -> bool:
         """Whether ``x`` may take part in an assignment in place, unseen by any gradient."""
         return False
@@ -122,6 +134,10 @@ class Backend:
         It runs before any check, to keep tiny products cheap, so it must decline all input that
         is not plainly right.
         """
+        return NotImplemented
+
+    def small_linear(self, x: Any, weight: Any, bias: Any) -> Any:
+        """The same for `linear`. Only ``x`` and ``weight`` are known to be of one type."""
         return NotImplemented
 
 

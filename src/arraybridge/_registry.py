@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -20,8 +20,8 @@ LIST_BACKEND = "python"
 """The backend that runs a call with no array in it."""
 
 routes: dict[str, Route] = {}
-shortcuts: dict[str, Callable[[Any, Any], Any]] = {}
-"""`Backend.small_matmul` by backend, where no other plugin's kernel has a claim to go first."""
+shortcuts: dict[str, Backend] = {}
+"""The backends whose small products may skip the checks: no stranger's kernel should go first."""
 
 _names: dict[type, str] = {}
 _backends: dict[str, Backend] = {}
@@ -112,11 +112,16 @@ def _load(spec: BackendSpec) -> Backend:
 
 def route_named(name: str) -> Route:
     """The route of a backend, which is loaded if need be."""
+    _load_route(name)
+    return routes[name]
+
+
+@constant
+def _load_route(name: str) -> None:
     if name not in routes:
         with _lock:
             if name not in routes:
                 _add_route(name, _load(_spec(name)))
-    return routes[name]
 
 
 def _spec(name: str) -> BackendSpec:
@@ -136,8 +141,8 @@ def _add_route(name: str, backend: Backend) -> None:
             known = ", ".join(OPERATIONS)
             plugins().report(kernel.plugin, ValueError(f"{op!r} is not one of {known}"))
     first = {h.plugin_name for h in _kernel_hooks() if not h.trylast and h.plugin_name != name}
-    if not any(op == "matmul" and kernel.plugin in first for op, kernel in kernels):
-        shortcuts[name] = backend.small_matmul
+    if not any(op in ("matmul", "linear") and k.plugin in first for op, k in kernels):
+        shortcuts[name] = backend
     routes[name] = Route(name, backend, kernels)
 
 

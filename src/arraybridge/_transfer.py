@@ -1,6 +1,6 @@
 """Move arrays, and whatever holds them, between targets."""
 
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
@@ -11,7 +11,13 @@ from ._targets import Place, resolve
 from ._tree import Blank, Module, map_arrays
 from ._types import Array, DType
 
+ModuleT = TypeVar("ModuleT", bound=Module)
 
+
+@overload
+def to(thing: ModuleT, target: str, *, dtype: DType = None) -> ModuleT: ...
+@overload
+def to(thing: Any, target: str, *, dtype: DType = None) -> Any: ...
 def to(thing: Any, target: str, *, dtype: DType = None) -> Any:
     """Put an array, a nested list, a layer, or a dict, tuple or list of them on a target.
 

@@ -115,7 +115,7 @@ def test_a_later_format_is_refused(tmp_path):
 
 @pytest.mark.parametrize("arrays", [{"step": 3}, {"x": {"note": "a"}}, {"x": np.ones(1, complex)}])
 def test_what_cannot_be_stored_is_refused_and_not_dropped(tmp_path, arrays):
-    with pytest.raises(TypeError, match="step|x"):
+    with pytest.raises(TypeError, match=r"step|x"):
         ab.save(tmp_path / "m.safetensors", arrays)
     assert not os.listdir(tmp_path)
 
@@ -162,7 +162,8 @@ def test_loading_peaks_near_the_size_of_the_model(python, tmp_path, dtype):
     ab.save(tmp_path / "m.safetensors", {f"w{i}": np.ones(1 << 22, "float16") for i in range(8)})
     program = """
         import re, sys, arraybridge as ab
-        peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+        status = lambda: open("/proc/self/status").read()
+        peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", status())[1]) << 10
         load = ab.load
         ab.to([1], "numpy")
         before = peak()

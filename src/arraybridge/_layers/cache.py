@@ -102,7 +102,12 @@ class KVCache(Module):
                 f"KVCache: k and v have shapes {tidy(ks)} and {tidy(vs)}, but the cache holds "
                 f"{tidy(held)} and {tidy(self.values.shape)}"
             )
-        if type(self.keys) is not type(k) or self.keys.dtype != k.dtype:
+        keys, one_device = self.keys, route.backend.one_device
+        if (
+            type(keys) is not type(k)
+            or keys.dtype != k.dtype
+            or not (one_device or route.device_of(keys) == route.device_of(k))
+        ):
             ATTENTION.gather(q, self.keys, self.values, None)  # explains mixed targets
             if (had := route.dtype_name(self.keys.dtype)) != (got := route.dtype_name(k.dtype)):
                 raise TypeError(f"KVCache: k is {got}, but the cache holds {had}")

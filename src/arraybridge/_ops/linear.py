@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._dispatch import Operation, watching
+from .._dtypes import INTEGERS
 from .._operands import FLOAT, NUMBER, OPTIONAL_FLOAT, WEIGHT
 from .._registry import LIST_BACKEND, backend_name, shortcuts
 from .._route import Route
@@ -22,8 +23,10 @@ def matmul(a: ArrayT, b: Any, *, strict: bool = False) -> ArrayT:
     cls = type(a)
     if cls is type(b) and not (strict or watching):
         name = LIST_BACKEND if cls is list else backend_name(cls)
-        if name in shortcuts and (result := shortcuts[name](a, b)) is not NotImplemented:
-            return result
+        if name in shortcuts:
+            result = shortcuts[name].small_matmul(a, b)
+            if result is not NotImplemented:
+                return result
 
     route, (left, right) = MATMUL.gather(a, b)
     first, second = left.shape, right.shape
@@ -45,6 +48,9 @@ def _misfit(first: Any, second: Any, why: str) -> ShapeError:
 
 
 def _matmul(route: Route, a: Array, b: Array) -> Array:
+    if (0 in a.shape or 0 in b.shape) and route.dtype_name(a.dtype) in INTEGERS:
+        # No kernel sees an empty product, and some devices have none for integers.
+        a, b = route.cast(a, route.dtypes["float32"]), route.cast(b, route.dtypes["float32"])
     return route.xp.matmul(a, b)
 
 
@@ -56,6 +62,12 @@ def linear(x: ArrayT, weight: Any, bias: Any = None) -> ArrayT:
     >>> linear([[2, 1]], [[1, 3], [2, 4]], [1, -1])
     [[5.0, 9.0]]
     """
+    cls = type(x)
+    if cls is type(weight) and not watching and (name := backend_name(cls)) in shortcuts:
+        result = shortcuts[name].small_linear(x, weight, bias)
+        if result is not NotImplemented:
+            return result
+
     route, (rows, weight, bias) = LINEAR.gather(x, weight, bias)
     shape, matrix = rows.shape, weight.shape
     if len(matrix) != 2:

@@ -1,0 +1,51 @@
+"""Life inside someone else's long-running program."""
+
+import gc
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+
+import arraybridge as ab
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_a_layer_works_in_a_worker_process(method):
+    layer, x = ab.Linear(256, 512, 0), np.ones((4, 256), "float32")
+    expected = layer(x)
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        np.testing.assert_array_equal(pool.submit(layer, x).result(timeout=200), expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_the_workers_of_a_data_loader(python):
+    python("""
+        import numpy as np, torch, arraybridge as ab
+
+        def prepare(rows):
+            return ab.softmax(torch.stack(rows)), ab.softmax(np.stack(rows))
+
+        data = list(torch.zeros(8, 1 << 17))
+        prepare(data)  # the parent's threads exist before the fork
+        loader = torch.utils.data.DataLoader(data, 2, num_workers=2, collate_fn=prepare, timeout=200)
+        results = [result for pair in loader for result in pair]
+        assert len(results) == 8 and all((result == 2.0**-17).all() for result in results)
+    """)
+
+
+def test_calls_of_ever_new_shapes_leave_nothing_behind():
+    def calls(widths):
+        for width in widths:
+            x = np.ones((1, 1, 2 * width), "float32")
+            y = ab.softmax(ab.rms_norm(ab.rope(x, [width], base=float(width)), eps=1 / width))
+            ab.KVCache(2).attend(y, y, y)
+            ab.linear(y, np.ones((2 * width, 2), "float32"))
+            ab.matmul([[1.0] * width], [[1.0]] * width)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = calls(range(1, 700))
+    assert calls(range(700, 1400)) - before < 350
