@@ -1,0 +1,135 @@
+"""attention: keys go by in blocks, and each query keeps a running maximum, sum and result.
+
+The queries of all the heads that share a key head count as that head's rows, in order of position,
+so keys and values are read once for all of them.
+"""
+
+from functools import partial
+from typing import Any
+
+from .._layout import Axes, Layout, dense
+from .._plan import Fixed, Plan, Scratch, ceil_div, round_up
+from .attention_rows import KEYS_PER_ROW_BLOCK, attend_by_rows
+from .attention_tiles import KEYS_PER_TILE_BLOCK, attend_by_tiles
+from .tiles import tile_height
+
+_MOST_ROWS = 16
+_MOST_PANELS = 8
+
+
+def _rows(x: Layout, group: int) -> Axes:
+    """Order the leading axes as (..., key head, position, head of the group)."""
+    *shape, heads, length, _ = x.shape
+    *strides, head, position, _ = x.strides
+    return Axes((*shape, heads // group, length, group), (*strides, head * group, position, head))
+
+
+def _with_heads(x: Layout) -> Layout:
+    return x if len(x.shape) > 2 else x._replace(shape=(1, *x.shape), strides=(0, *x.strides))
+
+
+def _add_by_rows(
+    plan: Plan, heads: int, cost: float, fields: dict[str, Any], careful: bool
+) -> None:
+    rows, real = fields["rows"], fields["real"]
+    # Split a head's rows only as far as it takes to keep the threads evenly busy.
+    parts = 1 if heads % plan.cores == 0 or heads > 4 * plan.cores else plan.cores
+    batch = min(max(rows // parts, 1), _MOST_ROWS)
+    pitch = round_up(fields["value_width"], 16)
+    plan.add(
+        attend_by_rows,
+        heads * ceil_div(rows, batch),
+        cost * 2,
+        batch=batch,
+        parts=ceil_div(rows, batch),
+        pitch=pitch,
+        query=Scratch(real, round_up(fields["width"], 16)),
+        scores=Scratch(real, KEYS_PER_ROW_BLOCK),
+        results=Scratch(real, batch * pitch),
+        tops=Scratch(real, batch),
+        totals=Scratch("float64", batch),
+        careful=careful,
+        shrink=0.5 ** fields["keys"].bit_length() if careful else None,
+        **fields,
+    )
+
+
+def _add_by_tiles(plan: Plan, heads: int, cost: float, fields: dict[str, Any]) -> None:
+    rows, real = fields["rows"], fields["real"]
+    lanes = plan.machine.lanes(real)
+    vectors = min(ceil_div(rows, lanes), 3)
+    if rows < 12 * lanes and round_up(rows, 2 * lanes) < round_up(rows, 3 * lanes):
+        vectors = min(vectors, 2)
+    height, panel = tile_height(plan.machine, vectors), vectors * lanes
+    panels = ceil_div(rows, panel)
+    parts = max(ceil_div(panels, _MOST_PANELS), min(ceil_div(4 * plan.cores, heads), panels))
+    batch = ceil_div(panels, parts) * panel
+    # An odd number of cache lines in a row keeps the rows out of each other's cache sets.
+    key_pitch, value_pitch = (
+        round_up(fields[name] + height, 32) + 16 for name in ("width", "value_width")
+    )
+    block = KEYS_PER_TILE_BLOCK + 16
+    plan.add(
+        attend_by_tiles,
+        heads * ceil_div(rows, batch),
+        cost,
+        batch=batch,
+        parts=ceil_div(rows, batch),
+        vectors=Fixed(vectors),
+        height=Fixed(height),
+        key_pitch=key_pitch,
+        value_pitch=value_pitch,
+        key_block=Scratch(real, block * key_pitch),
+        value_block=Scratch(real, block * value_pitch),
+        queries=Scratch(real, batch * key_pitch),
+        results=Scratch(real, batch * value_pitch),
+        scores=Scratch(real, block * panel),
+        shown=Scratch(real, block * panel),
+        tops=Scratch(real, batch),
+        totals=Scratch("float64", batch),
+        **fields,
+    )
+
+
+def plan_attention(
+    plan: Plan, q: Layout, k: Layout, v: Layout, mask: Layout | None, causal: bool, scale: float
+) -> None:
+    out = _with_heads(plan.result((*q.shape[:-1], v.shape[-1]), q.dtype))
+    q, k, v = (_with_heads(plan.packed(x)) for x in (q, k, v))
+    (length, width), keys = q.shape[-2:], k.shape[-2]
+    if mask is not None:
+        if mask.shape[-1] < keys or not mask.unit(-1):
+            mask = plan.copy(mask, dense(mask.slot, (*mask.shape[:-1], keys), "bool"))
+        mask = mask.broadcast((*q.shape[:-1], keys))
+    group, heads = q.shape[-3] // k.shape[-3], k.axes(slice(-2)).size
+    fields = {
+        "q": q,
+        "q_rows": _rows(q, group),
+        "k": k,
+        "k_heads": k.axes(slice(-2)),
+        "k_step": k.strides[-2],
+        "v": v,
+        "v_heads": v.axes(slice(-2)),
+        "v_step": v.strides[-2],
+        "mask": mask,
+        "mask_rows": mask and _rows(mask, group),
+        "out": out,
+        "out_rows": _rows(out, group),
+        "rows": length * group,
+        "group": group,
+        "keys": keys,
+        "width": width,
+        "value_width": v.shape[-1],
+        # The query at position p sees the keys before p + reach.
+        "reach": keys - length + 1 if causal else keys,
+        "scale": float(scale),
+        "real": q.real,
+    }
+    lanes = plan.machine.lanes(q.real)
+    cost = heads * length * group * (20 + keys * (width + v.shape[-1] + 16) / 5 / lanes)
+    if length * group < lanes:
+        _add_by_rows(plan, heads, cost, fields, careful=False)
+    else:
+        _add_by_tiles(plan, heads, cost, fields)
+    # A hidden NaN times a weight of zero, or a sum of huge values, spoils a row that has an answer.
+    plan.repair = partial(_add_by_rows, heads=heads, cost=cost, fields=fields, careful=True)

@@ -1,0 +1,118 @@
+"""attention one query at a time, with vectors along the keys: for decoding, and for repairs."""
+
+import contextlib
+import math
+
+from .._compile import Job
+from .._simd import (
+    Pointer,
+    Span,
+    Value,
+    Variable,
+    constant,
+    exp,
+    fold,
+    loop,
+    maximum,
+    minimum,
+    select,
+    sums,
+    sweep,
+    when,
+)
+from .softmax import lowest
+from .tiles import copy_row, zeros
+
+KEYS_PER_ROW_BLOCK = 128
+
+
+def keys_seen(job: Job, row: Value) -> Value:
+    """How many keys a row of a key head may see; negative counts as none."""
+    return minimum(row // job.group + job.reach, job.keys)
+
+
+def reciprocal(job: Job, total: Value) -> Value:
+    """What normalises a result. A query that sees nothing gets zeros."""
+    return select(total.equals(0), 0.0, 1 / total).to(job.real)
+
+
+def spoilt(x: Value) -> Value:
+    """Return 1 if any lane is NaN or infinite, and otherwise 0."""
+    return (~fold(x * 0).equals(0)).to("int64")
+
+
+def _score(job: Job, k: Pointer, mask: Pointer | None, count: Value) -> Value:
+    """Score ``count`` keys against the query, and return the best score."""
+    lanes = job.machine.lanes(job.real)
+    top = Variable(lowest(job.real, lanes))
+    for first in loop(0, count, lanes):
+        keys = [k + minimum(first + j, count - 1) * job.k_step for j in range(lanes)]
+        (dots,) = zeros(job, 1, lanes)
+        for span in sweep(job.width, lanes):
+            query = job.query[span._replace(count=None)]
+            for dot, key in zip(dots, keys, strict=True):
+                dot.add(query * key[span])
+        span = Span(first, lanes, count - first)
+        shown = span.live if mask is None else mask[span]
+        scores = select(shown, sums(dots) * job.scale.to(job.real), -math.inf)
+        job.scores[Span(first, lanes)] = scores
+        top.set(maximum(scores, top))
+    return fold(top, 1, maximum)
+
+
+def _attend(job: Job, head: Value, row: Value, slot: Value, start: Value, count: Value) -> None:
+    """Take one block of keys into one query's running result."""
+    lanes, index = job.machine.lanes(job.real), head * job.rows + row
+    mask = job.mask and job.mask + job.mask_rows(index) + start
+    copy_row(job, job.q + job.q_rows(index), job.query, job.width)
+    k = job.k + job.k_heads(head) + start * job.k_step
+    top = maximum(_score(job, k, mask, count), job.tops[slot])
+    fade, total = exp(job.tops[slot] - top), Variable(constant(0, job.real, lanes))
+    for first in loop(0, count, lanes):
+        weights = exp(job.scores[Span(first, lanes)] - top)
+        if job.careful:
+            weights *= job.shrink.to(job.real)
+        job.scores[Span(first, lanes)] = weights
+        total.add(weights)
+    job.tops[slot] = top
+    job.totals[slot] = job.totals[slot] * fade.to("float64") + fold(total).to("float64")
+    v, result = job.v + job.v_heads(head) + start * job.v_step, job.results + slot * job.pitch
+    for span in sweep(job.value_width, lanes, min(64 // lanes, 8)):
+        part = Variable(constant(0, job.real, span.lanes))
+        for key in loop(0, count):
+            with when(mask[key]) if job.careful and mask else contextlib.nullcontext():
+                part.add(job.scores[key] * (v + key * job.v_step)[span])
+        own = span._replace(count=None)
+        result[own] = result[own] * fade + part
+
+
+def attend_by_rows(job: Job, task: Value) -> None:
+    """``job.careful`` redoes the tasks that hold a row that is not finite, skipping hidden keys."""
+    lanes = job.machine.lanes(job.real)
+    head, first = task // job.parts, task % job.parts * job.batch
+    rows = minimum(job.batch, job.rows - first)
+    wanted = Variable(0 if job.careful else -1)  # a bit for each row
+    if job.careful:
+        for slot in loop(0, rows):
+            out = job.out + job.out_rows(head * job.rows + first + slot)
+            for span in sweep(job.value_width, lanes):
+                wanted.set(wanted | spoilt(out[span]) << slot)
+    for slot in loop(0, rows):
+        job.tops[slot], job.totals[slot] = lowest(job.real), constant(0, "float64")
+    for at in loop(0, rows * job.pitch, lanes):
+        job.results[Span(at, lanes)] = constant(0, job.real)
+    for start in loop(0, keys_seen(job, first + rows - 1), KEYS_PER_ROW_BLOCK):
+        for slot in loop(0, rows):
+            count = minimum(keys_seen(job, first + slot) - start, KEYS_PER_ROW_BLOCK)
+            with when((count > 0) & ((wanted >> slot & 1) > 0)):
+                _attend(job, head, first + slot, slot, start, count)
+    check = Variable(constant(0, job.real, lanes))
+    for slot in loop(0, rows):
+        with when((wanted >> slot & 1) > 0):
+            out = job.out + job.out_rows(head * job.rows + first + slot)
+            factor = reciprocal(job, job.totals[slot])
+            for span in sweep(job.value_width, lanes):
+                result = (job.results + slot * job.pitch)[span._replace(count=None)] * factor
+                out[span] = result
+                check.add(result * 0)
+    job.flag.set(spoilt(check))

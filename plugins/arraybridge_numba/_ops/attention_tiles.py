@@ -1,0 +1,163 @@
+"""attention for many queries, with vectors along the queries.
+
+Each lane follows one query, so the softmax needs no sum across lanes, and neither keys nor values
+are transposed. A panel is the queries of one register tile; a task's panels share each key block.
+"""
+
+import math
+
+from .._compile import Job
+from .._simd import (
+    Span,
+    Value,
+    Variable,
+    constant,
+    exp,
+    fold,
+    iota,
+    loop,
+    maximum,
+    minimum,
+    select,
+    sweep,
+    transpose,
+    when,
+)
+from .attention_rows import keys_seen, reciprocal, spoilt
+from .softmax import lowest
+from .tiles import copy_row, multiply, panel_reader
+
+KEYS_PER_TILE_BLOCK = 96
+
+
+class _Panel:
+    """The state of some neighbouring rows of one key head."""
+
+    def __init__(self, job: Job, head: Value, first: Value, slot: Value) -> None:
+        self.job, self.head, self.row = job, head, first + slot
+        self.lanes = job.machine.lanes(job.real)
+        self.size = job.vectors * self.lanes
+        self.queries = job.queries + slot * job.key_pitch
+        self.results = job.results + slot * job.value_pitch
+        self.tops, self.totals = job.tops + slot, job.totals + slot
+
+    def _index(self, i: Value | int) -> Value:
+        """Past the head's last row, that row repeats."""
+        return self.head * self.job.rows + minimum(self.row + i, self.job.rows - 1)
+
+    def _at(self, line: Value, vector: Value | int) -> Span:
+        return Span(line * self.size + vector * self.lanes, self.lanes)
+
+    def start(self) -> None:
+        job = self.job
+        for j in loop(0, job.vectors):
+            rows = [job.q + job.q_rows(self._index(j * self.lanes + i)) for i in range(self.lanes)]
+            for span in sweep(job.width, self.lanes):
+                for i, vector in enumerate(transpose([row[span] for row in rows])):
+                    self.queries[self._at(span.start + i, j)] = vector * job.scale.to(job.real)
+            own = Span(j * self.lanes, self.lanes)
+            self.tops[own], self.totals[own] = lowest(job.real), constant(0, "float64")
+        for at in loop(0, (job.value_width + job.height) * self.size, self.lanes):
+            self.results[Span(at, self.lanes)] = constant(0, job.real)
+
+    def read_mask(self, start: Value, count: Value) -> Value:
+        """Turn this block of the mask to lie like the scores, and say whether it shows anything."""
+        job, shows = self.job, Variable(constant(0, self.job.real, self.lanes))
+        for j in loop(0, job.vectors):
+            indices = [self._index(j * self.lanes + i) for i in range(self.lanes)]
+            rows = [job.mask + job.mask_rows(index) + start for index in indices]
+            for span in sweep(count, self.lanes):
+                square = [select(row[span], constant(1, job.real), 0) for row in rows]
+                for i, vector in enumerate(transpose(square)):
+                    job.shown[self._at(span.start + i, j)] = vector
+                    shows.add(vector)
+        return fold(shows) > 0
+
+    def _score(self, start: Value, count: Value) -> None:
+        job = self.job
+        read = panel_reader(job, self.queries, job.vectors)
+        for key in loop(0, count, job.height):
+            keys = [job.key_block + (key + i) * job.key_pitch for i in range(job.height)]
+            for i, scores in enumerate(multiply(job, job.width, keys, read, job.vectors)):
+                for j, score in enumerate(scores):
+                    job.scores[self._at(key + i, j)] = score
+        # Only the keys that the panel's first row cannot see need the causal test.
+        for key in loop(maximum(keys_seen(job, self.row) - start, 0), count):
+            blind = ((start + key - job.reach + 1) * job.group - self.row).to("int32")
+            for j in range(job.vectors):
+                seen = iota(self.lanes) + j * self.lanes >= blind
+                job.scores[self._at(key, j)] = select(seen, job.scores[self._at(key, j)], -math.inf)
+
+    def _weigh(self, count: Value) -> list[Value]:
+        """Turn scores into weights, and return the factor by which earlier sums shrink."""
+        job = self.job
+        own = [Span(j * self.lanes, self.lanes) for j in range(job.vectors)]
+        tops = [Variable(self.tops[span]) for span in own]
+        for key in loop(0, count):
+            for j, top in enumerate(tops):
+                at = self._at(key, j)
+                score = job.scores[at]
+                if job.mask:
+                    job.scores[at] = score = select(job.shown[at] > 0, score, -math.inf)
+                top.set(maximum(score, top))
+        totals = [Variable(constant(0, job.real, self.lanes)) for _ in own]
+        for key in loop(0, count):
+            for j, (top, total) in enumerate(zip(tops, totals, strict=True)):
+                job.scores[self._at(key, j)] = weight = exp(job.scores[self._at(key, j)] - top)
+                total.add(weight)
+        fades = [exp(self.tops[span] - top) for span, top in zip(own, tops, strict=True)]
+        for span, top, total, fade in zip(own, tops, totals, fades, strict=True):
+            self.tops[span] = top
+            self.totals[span] = self.totals[span] * fade.to("float64") + total.to("float64")
+        return fades
+
+    def attend(self, start: Value, count: Value) -> None:
+        job = self.job
+        self._score(start, count)
+        fades, read = self._weigh(count), panel_reader(job, job.scores, job.vectors)
+        for column in loop(0, job.value_width, job.height):
+            values = [job.value_block + column + i for i in range(job.height)]
+            tile = multiply(job, count, values, read, job.vectors, job.value_pitch)
+            for i, parts in enumerate(tile):
+                for j, (part, fade) in enumerate(zip(parts, fades, strict=True)):
+                    at = self._at(column + i, j)
+                    self.results[at] = self.results[at] * fade + part
+
+    def finish(self) -> None:
+        job, lanes = self.job, self.lanes
+        check = Variable(constant(0, job.real, lanes))
+        for j in loop(0, job.vectors):
+            factor = reciprocal(job, self.totals[Span(j * lanes, lanes)])
+            # The last row sees every key, as its repeats do, so they write the same values.
+            rows = [job.out + job.out_rows(self._index(j * lanes + i)) for i in range(lanes)]
+            for span in sweep(job.value_width, lanes):
+                square = [self.results[self._at(span.start + i, j)] * factor for i in range(lanes)]
+                for row, vector in zip(rows, transpose(square), strict=True):
+                    row[span] = vector
+                    check.add(span.keep(vector) * 0)
+        job.flag.set(job.flag | spoilt(check))
+
+
+def attend_by_tiles(job: Job, task: Value) -> None:
+    size = job.vectors * job.machine.lanes(job.real)
+    # Late rows see the most keys, so they go first and the cheap tasks fill the gaps.
+    head, first = task // job.parts, (job.parts - 1 - task % job.parts) * job.batch
+    rows = minimum(job.batch, job.rows - first)
+    for slot in loop(0, rows, size):
+        _Panel(job, head, first, slot).start()
+    keys = keys_seen(job, first + rows - 1)
+    k, v = job.k + job.k_heads(head), job.v + job.v_heads(head)
+    for start in loop(0, keys, KEYS_PER_TILE_BLOCK):
+        for key in loop(start, minimum(start + KEYS_PER_TILE_BLOCK, keys)):
+            at = key - start
+            copy_row(job, k + key * job.k_step, job.key_block + at * job.key_pitch, job.width)
+            value = job.value_block + at * job.value_pitch
+            copy_row(job, v + key * job.v_step, value, job.value_width)
+        for slot in loop(0, rows, size):
+            panel = _Panel(job, head, first, slot)
+            seen = minimum(keys_seen(job, panel.row + (size - 1)), keys)
+            count = minimum(seen - start, KEYS_PER_TILE_BLOCK)
+            with when(count > 0), when(panel.read_mask(start, count) if job.mask else count > 0):
+                panel.attend(start, count)
+    for slot in loop(0, rows, size):
+        _Panel(job, head, first, slot).finish()

@@ -1,0 +1,222 @@
+"""linear, quantized_linear and matmul: which kernel takes a product, and in what blocks."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._compile import Kernel
+from .._layout import Axes, Layout
+from .._plan import Fixed, Plan, Scratch, ceil_div, round_up
+from .dots import dot_products
+from .gemm import packed_products
+from .streams import ROUND, streamed_products
+from .tiles import LINE, tile_height
+from .weights import GROUPS
+
+_FEW_ROWS = 16
+_FEW_QUANTIZED_ROWS = 8
+_FEW_COLUMNS = 4
+_PANEL_BYTES = 224 << 10
+_DEPTH_BYTES = 2560
+
+
+def _even(total: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest equal parts of ``total`` that are no larger than ``most``."""
+    return round_up(ceil_div(total, ceil_div(total, most)), multiple)
+
+
+@dataclass
+class _Product:
+    """``matrices`` products of ``(m, k)`` by ``(k, n)``."""
+
+    plan: Plan
+    x: Layout
+    weight: Layout
+    matrices: Axes
+    m: int
+    k: int
+    n: int
+    step: int  # between the weight's contiguous runs
+    bias: Layout | None
+    scales: Layout | None = None
+
+    @property
+    def lanes(self) -> int:
+        return self.plan.machine.lanes(self.x.real)
+
+    @property
+    def weight_bytes(self) -> float:
+        return 0.5 if self.weight.dtype == "uint8" else self.weight.itemsize
+
+    def cost(self, rows: int, columns: int) -> float:
+        return columns * (self.k * (self.weight_bytes / 40 + rows / 5 / self.lanes) + rows / 2)
+
+    def add(self, kernel: Kernel, rows: int, columns: int, **fields: Any) -> None:
+        down, across = ceil_div(self.m, rows), ceil_div(self.n, columns)
+        self.plan.add(
+            kernel,
+            self.matrices.size * down * across,
+            self.matrices.size * (50 + self.cost(self.m, self.n)),
+            x=self.x,
+            x_rows=self.x.axes(slice(-1)),
+            weight=self.weight,
+            weight_matrices=self.matrices,
+            weight_step=self.step,
+            scales=self.scales,
+            scales_step=self.scales and self.scales.strides[0],
+            bias=self.bias,
+            out=self.plan.out,
+            m=self.m,
+            k=self.k,
+            n=self.n,
+            task_rows=rows,
+            task_columns=columns,
+            down=down,
+            across=across,
+            real=self.x.real,
+            **fields,
+        )
+
+    def few_rows_height(self) -> int:
+        return self.m if self.m < 4 else 3 if self.m in (5, 6, 9) else 4
+
+    def add_dots(self, *, factored: bool) -> None:
+        height = self.few_rows_height()
+        width = 3 if height == 4 else 4
+        rows = min(self.m, _FEW_ROWS)
+        alone = self.matrices.size * ceil_div(self.m, rows) < 4 * self.plan.cores
+        columns = self.plan.batch(self.n, self.cost(rows, 1), width) if alone else self.n
+        columns = min(columns, 1536)
+        turns, pitch = ceil_div(rows, height), round_up(columns + 4, 16)
+        group = GROUPS.get(self.weight.dtype) or max(LINE // self.weight.itemsize, self.lanes)
+        groups = ceil_div(self.k, group)
+        self.add(
+            dot_products,
+            rows,
+            columns,
+            height=Fixed(height),
+            width=Fixed(width),
+            factored=factored,
+            groups=groups,
+            stretch=_even(groups, (1024 if turns > 1 else 4096) // group),
+            pace=math.ceil(group * self.weight_bytes * width / turns),
+            sums=Scratch(self.x.real, turns * height * pitch),
+            pitch=pitch,
+        )
+
+    def add_streams(self) -> None:
+        height = self.few_rows_height()
+        vectors = {1: 8, 2: 4, 3: 3, 4: 3}[height]
+        padded = round_up(self.m, height)
+        parts = ceil_div(self.plan.cores, self.matrices.size)
+        parts *= ceil_div(self.n * padded, parts * 16384)
+        columns = round_up(ceil_div(self.n, parts), vectors * self.lanes)
+        pitch = columns + 16
+        self.add(
+            streamed_products,
+            self.m,
+            columns,
+            height=Fixed(height),
+            vectors=Fixed(vectors),
+            depth=8,
+            padded=padded,
+            pitch=pitch,
+            inputs=Scratch(self.x.real, padded * ROUND),
+            recent=Scratch(self.x.real, padded * pitch),
+            sums=Scratch(self.x.real, padded * pitch),
+        )
+
+    def add_gemm(self, *, by_column: bool) -> None:
+        machine, real = self.plan.machine, self.x.real
+
+        def work(vectors: int) -> float:
+            rows = round_up(self.m, tile_height(machine, vectors))
+            return rows * round_up(self.n, vectors * self.lanes) * (1 if vectors == 3 else 1.02)
+
+        vectors = min((3, 2), key=work)
+        height, width = tile_height(machine, vectors), vectors * self.lanes
+        size = np.dtype(real).itemsize
+        depth = _even(self.k, _DEPTH_BYTES // size, 64 if self.scales else 16)
+        rows, panels = _even(self.m, 768, height), ceil_div(self.n, width)
+        across = ceil_div(panels, min(max(_PANEL_BYTES // (depth * width * size), 1), 16))
+        # Every thread should get the same number of tasks: cut the longer side further.
+        others = self.matrices.size * ceil_div(self.m, rows)
+        if others * across < 8 * self.plan.cores:
+            if self.n >= self.m and panels >= self.plan.cores:
+                across = round_up(across, ceil_div(self.plan.cores, others))
+            else:
+                down = round_up(ceil_div(self.m, rows), ceil_div(self.plan.cores, across))
+                rows = round_up(ceil_div(self.m, down), height)
+        columns = ceil_div(panels, across) * width
+        tiles = ceil_div(rows, height) * (columns // width)
+        self.add(
+            packed_products,
+            rows,
+            columns,
+            height=Fixed(height),
+            vectors=Fixed(vectors),
+            by_column=by_column,
+            depth=depth,
+            pace=ceil_div(columns if by_column else depth, tiles),
+            pitch=columns,
+            panels=Scratch(real, depth * columns),
+            inputs=Scratch(real, height * depth),
+            sums=Scratch(real, (rows if depth < self.k else height) * columns),
+        )
+
+
+def _plan_product(plan: Plan, x: Layout, weight: Layout, bias: Layout | None, m: int) -> None:
+    """Plan ``x @ weight``, where each of the weight's matrices meets ``m`` rows of x."""
+    k, n = weight.shape[-2:]
+    by_column = weight.unit(-2) and (k > 1 or not weight.unit(-1))
+    step = weight.strides[-1 if by_column else -2]
+    product = _Product(plan, x, weight, weight.axes(slice(-2)), m, k, n, step, plan.packed(bias))
+    if by_column and k >= 4 * product.lanes and (m <= _FEW_ROWS or n <= _FEW_COLUMNS):
+        product.add_dots(factored=False)
+    elif not by_column and m <= 16:
+        product.add_streams()
+    else:
+        product.add_gemm(by_column=by_column)
+
+
+def _readable(plan: Plan, weight: Layout) -> Layout:
+    return weight if weight.unit(-1) or weight.unit(-2) else plan.copy(weight)
+
+
+def plan_linear(plan: Plan, x: Layout, weight: Layout, bias: Layout | None) -> None:
+    plan.result((*x.shape[:-1], weight.shape[1]), x.dtype)
+    _plan_product(plan, plan.packed(x), _readable(plan, weight), bias, x.size // x.shape[-1])
+
+
+def plan_matmul(plan: Plan, a: Layout, b: Layout) -> None:
+    if "float" not in a.dtype or a.itemsize > 8:
+        return
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    plan.result((*stack, *a.shape[-2:-1], *b.shape[1:][-1:]), a.dtype)
+    a, k = plan.packed(a), a.shape[-1]
+    if len(b.shape) == 1:
+        b = plan.packed(b)._replace(shape=(k, 1), strides=(1, k))
+    b = _readable(plan, b)
+    if b.axes(slice(-2)).size == 1:
+        _plan_product(plan, a, b, None, a.size // k)
+    else:
+        m = a.shape[-2] if len(a.shape) > 1 else 1
+        _plan_product(plan, a.broadcast((*stack, m, k)), b.broadcast(stack + b.shape[-2:]), None, m)
+
+
+def plan_quantized_linear(
+    plan: Plan, x: Layout, codes: Layout, scales: Layout, bias: Layout | None
+) -> None:
+    k, n = x.shape[-1], codes.shape[0]
+    plan.result((*x.shape[:-1], n), x.dtype)
+    x, codes, scales, bias = map(plan.packed, (x, codes, scales, bias))
+    m = x.size // k
+    product = _Product(plan, x, codes, Axes((), ()), m, k, n, codes.strides[0], bias, scales)
+    if m > _FEW_QUANTIZED_ROWS:
+        product.add_gemm(by_column=True)
+        return
+    product.add_dots(factored=m == 1)
+    # A group's sum can overflow before it is scaled.
+    plan.repair = lambda again: replace(product, plan=again).add_dots(factored=False)
