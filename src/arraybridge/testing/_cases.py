@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
+from .._dtypes import HALVES
 from ._case import Case, Numeric
 from ._layer_cases import layer_cases
 from ._layouts import LAYOUTS
@@ -15,6 +16,7 @@ _MEASURED = {"linear": 1, "quantized_linear": 1}
 """The argument whose count of values a threshold speaks of, where it is not the first."""
 
 _MASKED = {"softmax": "hidden NaN", "log_softmax": "hidden NaN", "attention": "mask for each head"}
+_KEPT = ("no mask",)
 
 
 def _is_typical(case: Numeric) -> bool:
@@ -34,6 +36,25 @@ def _layouts(case: Numeric) -> Iterator[Numeric]:
         for part, positions in parts.items():
             name = f"{case.name}, {layout} {part}"
             yield replace(case.renamed(name), layout=layout, laid_out=positions)
+
+
+def _signature(case: Numeric) -> str:
+    """What a compiler specialises on."""
+    return repr(case.arguments().map(lambda _, x: (x.shape, x.dtype)))
+
+
+@cache
+def _usual_signatures(op: str, dtype: str) -> set[str]:
+    found = (case for case in cases() if (case.op, case.dtype) == (op, dtype))
+    usual = (c for c in found if c.name.endswith("typical") or c.name in _KEPT)
+    return {_signature(case) for case in usual if isinstance(case, Numeric)}
+
+
+def needs_own_compile(case: Case) -> bool:
+    """Whether a half-precision case has shapes or options that the usual ones lack."""
+    if not isinstance(case, Numeric) or case.dtype not in HALVES:
+        return False
+    return case.large or _signature(case) not in _usual_signatures(case.op, case.dtype)
 
 
 @cache

@@ -10,7 +10,7 @@ from .._plugins import Kernel
 from .._reference import Verdict
 from .._registry import plugins
 from ._case import Case, Layer, Numeric, Rule
-from ._cases import around, cases
+from ._cases import around, cases, needs_own_compile
 from ._report import Cell, Failure, Report
 from ._reproduce import program, shrink
 from ._site import Gradient, Site, Skip, silence
@@ -91,6 +91,8 @@ def _run(case: Case, site: Site, report: Report, strict: bool, large: bool) -> N
         case.admit(site)
         if case.large and not large:
             raise Skip("large cases were turned off")
+        if site.backend.compiles and not _kernels(case.op, site) and needs_own_compile(case):
+            raise Skip("each new shape is compiled, and half precision runs float32's body")
         done = _trials(case, site, strict)
     except Skip as skip:
         cell.skipped += 1

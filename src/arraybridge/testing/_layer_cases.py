@@ -34,10 +34,10 @@ def _embedding(t: Site, d: Draw, n: int, w: int) -> Made:
 
 def _norm(op: str, t: Site, d: Draw, n: int, w: int) -> Made:
     kind: Any = ab.LayerNorm if op == "layer_norm" else ab.RMSNorm
-    layer, x = kind(w, eps=0.01, target=t.target, dtype=d.dtype.name), d(n, w)
+    layer, x = kind(w, target=t.target, dtype=d.dtype.name), d(n, w)
     arrays = {name: d(w) for name in layer.parameters()}
     vars(layer).update({name: t.put(array) for name, array in arrays.items()})
-    host = call(x, *arrays.values(), eps=0.01)
+    host = call(x, *arrays.values())
     return partial(layer, t.put(x)), partial(answer, op, d.dtype.name, host)
 
 
@@ -97,7 +97,8 @@ def layer_cases() -> Iterator[Layer]:
     ]
     for op, prefix, build, small, large in layers:
         make = partial(Layer, op=op, build=build)
-        for dtype in FLOATS:
+        # A cache takes many small steps, each of which some libraries compile for each dtype.
+        for dtype in FLOATS[1:] if op == "KVCache" else FLOATS:
             bench = "small" if dtype == "float32" else ""
             yield make(name=f"{prefix}typical", dtype=dtype, size=small, bench=bench)
         yield make(

@@ -45,13 +45,13 @@ def two_fold_into_one(t: Site) -> None:
 
 
 @rule("LayerNorm")
-def it_starts_as_the_plain_operation(t: Site) -> None:
-    t.close(ab.LayerNorm(2, target=t.target)(t.put([0, 2e-3])), [-(11**-0.5), 11**-0.5])
+def it_starts_plain_and_keeps_its_eps(t: Site) -> None:
+    t.close(ab.LayerNorm(2, eps=3, target=t.target)(t.put([0, 2])), [-0.5, 0.5])
 
 
 @rule("RMSNorm")
-def it_starts_with_a_weight_of_one(t: Site) -> None:
-    t.close(ab.RMSNorm(2, target=t.target)(t.put([1e-3, -1e-3])), [2**-0.5, -(2**-0.5)])
+def it_starts_at_one_and_keeps_its_eps(t: Site) -> None:
+    t.close(ab.RMSNorm(2, eps=3, target=t.target)(t.put([1, -1])), [0.5, -0.5])
 
 
 @rule("LoRA")

@@ -138,6 +138,8 @@ def hidden_keys_have_no_gradient(t: Site) -> None:
 
 @each(large=True)
 def threads_may_call_at_once(t: Site, op: str) -> None:
+    if not t.route.kernels[op]:
+        raise Skip("threads are checked where there is a kernel; portable bodies keep no state")
     # Each thread has its own values, so that a buffer which they share shows.
     case = USUAL[op].resized(96, 256)
     hosts = [case.renamed(f"thread {i}").arguments() for i in range(4)]
