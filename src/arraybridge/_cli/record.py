@@ -1,0 +1,72 @@
+"""``arraybridge record``: run a script and store its operations."""
+
+import argparse
+import json
+import runpy
+import sys
+import traceback
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+
+from .._crosscheck.record import record
+from . import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the recording")
+    parser.add_argument("script", help="a Python script")
+    parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="its arguments")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Exit with 1 if the script fails. Its operations up to there are still stored."""
+    script = Path(arguments.script)
+    if not script.is_file():
+        raise UsageError(f"there is no script {script}; give the path of a Python file")
+    if script.resolve() == Path(arguments.output).resolve():
+        raise UsageError(f"the recording would replace the script {script}; give -o another name")
+    failure: BaseException | None = None
+    try:
+        with record(arguments.output, all_threads=True) as recorder:
+            try:
+                # With --json, standard output holds the JSON and nothing else.
+                with redirect_stdout(sys.stderr) if arguments.json else nullcontext():
+                    _run_script(script, arguments.rest)
+            except (Exception, SystemExit) as error:
+                failure = error
+                raise
+    except (Exception, SystemExit) as error:
+        if error is not failure or recorder.broken:
+            raise
+    failed = failure is not None and _tell(failure)
+
+    writer = recorder.writer
+    size = writer.path.stat().st_size
+    if arguments.json:
+        facts = {"path": str(writer.path), "operations": writer.calls, "omitted": writer.omitted}
+        print(json.dumps({**facts, "bytes": size, "ok": not failed}))
+    else:
+        done = f"recorded {writer.calls:,} operations in {arguments.output} ({size:,} bytes)"
+        print(done, file=sys.stderr)
+    return int(failed)
+
+
+def _run_script(script: Path, rest: list[str]) -> None:
+    """Run it as ``python script.py`` would."""
+    saved = sys.argv, list(sys.path)
+    sys.argv = [str(script), *rest]
+    sys.path.insert(0, str(script.resolve().parent))
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    finally:
+        sys.argv, sys.path[:] = saved
+
+
+def _tell(ending: BaseException) -> bool:
+    """Print how a script ended, and say whether that was a failure."""
+    if not isinstance(ending, SystemExit):
+        traceback.print_exception(ending)
+        return True
+    if ending.code:
+        print(f"the script exited with: {ending.code}", file=sys.stderr)
+    return bool(ending.code)

@@ -1,0 +1,1 @@
+"""Judge a run's operations on each target: at once, or later from a recording."""

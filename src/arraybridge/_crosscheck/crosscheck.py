@@ -1,0 +1,49 @@
+"""`crosscheck`: run a function on each target, and judge it."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from .choice import choose, effort, is_slow, too_slow
+from .drift import compare
+from .program import Program
+from .progress import progress_bar
+from .report import Report
+from .run import Run, run
+
+
+def crosscheck(
+    fn: Callable[..., Any], *args: Any, targets: str | Iterable[str] | None = None
+) -> Report:
+    """Run ``fn(*args)`` on each target, by default on all that are present, and report on it.
+
+    Each target gets its own copy of the arguments, and of ``fn`` if that is a `Module`, a method
+    of one or a ``functools.partial``. Every operation is judged against a high-precision reference
+    on the very inputs that it got, so an early error never blames a later operation. The end
+    results are compared too, and their drift fails where rounding cannot explain it. To find that
+    out, ``fn`` may be called some twenty more times.
+
+    >>> import arraybridge as ab
+    >>> crosscheck(ab.softmax, [[1.0, 2.0]], targets=["python", "numpy"]).ok
+    True
+    """
+    program, chosen = Program(fn, args), choose(targets)
+    runs: list[Run] = []
+    with progress_bar() as bar:
+        # The slow target goes last, when the others have shown how much work there is.
+        for row, place in sorted(chosen, key=lambda pair: is_slow(pair[0])):
+            known = runs[0].row.steps if runs else []
+            work = sum(effort(step.op, step.shapes) for step in known)
+            row.not_checked = row.not_checked or too_slow(row, values=program.values, work=work)
+            if place is not None and not row.not_checked:
+                task = bar.add_task(row.target, total=len(known) or None)
+                if finished := run(program, row, place, partial(bar.advance, task)):
+                    runs.append(finished)
+                bar.update(task, total=len(row.steps), completed=len(row.steps))
+        if len(runs) > 1 and any(finished.result for finished in runs):
+            bar.add_task("end results", total=None)
+            compare(program, runs)
+    for row in (finished.row for finished in runs):
+        if not row.steps and not row.baseline:
+            row.not_checked = "no operation was judged, and there are no two results to compare"
+    return Report([row for row, _ in chosen])

@@ -1,0 +1,36 @@
+"""What the writer and the reader of recordings agree on. docs/recording-format.md describes it."""
+
+import hashlib
+import math
+
+import numpy as np
+
+FORMAT = "arraybridge-recording"
+VERSION = 1
+
+CALLS = "calls"
+"""The tensor whose bytes are the calls, one line of JSON each."""
+TEXTS = ("target", "kernel", "layer", "location", "fault")
+
+MAX_CALLS = 100_000
+MAX_TEXT = 1_000
+MAX_LINE = 1 << 16
+MAX_CALLS_BYTES = 1 << 28
+MAX_RANK = 32
+MAX_EMPTY = 1 << 20
+
+
+def fits(shape: tuple[int, ...]) -> bool:
+    """Whether a recording may hold this shape. An empty array could claim any size for free."""
+    hollow = 0 in shape and math.prod(max(size, 1) for size in shape) > MAX_EMPTY
+    return len(shape) <= MAX_RANK and not hollow
+
+
+def raw(x: np.ndarray) -> np.ndarray:
+    """An array's bytes in row-major order."""
+    return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
+
+
+def tensor_name(dtype: str, data: np.ndarray) -> str:
+    """Names come from content, so equal arrays are stored once and damage shows."""
+    return f"{dtype}-{hashlib.sha256(data.data).hexdigest()[:24]}"
