@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from array_api_compat import torch as xp
@@ -15,6 +14,7 @@ import arraybridge as ab
 from . import modes
 
 _NOT_ON_MPS = ("float64", "complex128")
+_FEW_IDS = 24
 _SMALL = 4096
 """Up to this many values in the right operand, no kernel beats torch's own product."""
 
@@ -30,11 +30,7 @@ class TorchBackend(ab.Backend):
         self._mps_dtypes = {n: d for n, d in self._dtypes.items() if n not in _NOT_ON_MPS}
 
     def devices(self) -> Mapping[str, torch.device]:
-        # Counting starts no context, where the namespace's own list allocates on every device.
-        labels = ["cpu", *[f"cuda:{i}" for i in range(torch.cuda.device_count())]]
-        if torch.backends.mps.is_available():
-            labels.append("mps")
-        return {label: torch.device(label) for label in labels}
+        return {label: torch.device(label) for label in _labels()}
 
     def device_of(self, x: Tensor) -> str:
         # Every operand passes through here before anything else is asked of it.
@@ -57,6 +53,8 @@ class TorchBackend(ab.Backend):
         if x.dtype not in self._dtypes.values():
             raise TypeError(f"a tensor of dtype {x.dtype} cannot be moved; convert it in torch")
         if x.dtype is torch.bfloat16:
+            import ml_dtypes  # slow to import, and seldom needed
+
             bits = x.detach().resolve_neg().view(torch.int16)
             return bits.numpy(force=True).view(ml_dtypes.bfloat16)
         return x.numpy(force=True)
@@ -66,7 +64,7 @@ class TorchBackend(ab.Backend):
         # and it would write to read-only memory or read unaligned memory without a check.
         if not (array.flags.writeable and array.flags.aligned) or min((0, *array.strides)) < 0:
             array = array.copy()
-        if array.dtype == ml_dtypes.bfloat16:
+        if array.dtype.name == "bfloat16":
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
         # On some systems NumPy has two types for one width of integer, and torch knows only one.
         return torch.from_numpy(array.view(array.dtype.str)).to(device)
@@ -83,8 +81,19 @@ class TorchBackend(ab.Backend):
 
     readable = staticmethod(modes.readable)
 
+    def extremes(self, x: Tensor) -> tuple[int, int]:
+        if x.numel() <= _FEW_IDS and x.ndim in (1, 2):
+            ids = x.tolist() if x.ndim == 1 else [i for row in x.tolist() for i in row]
+            return min(ids), max(ids)
+        low, high = x.aminmax()
+        return int(low), int(high)
+
+    def stand_in(self, value: Any) -> Any:
+        # Dynamo makes a number symbolic once it has seen it change.
+        return _zeroed(value) if is_dynamo_compiling() else value
+
     def writable(self, x: Tensor) -> bool:
-        if not modes.eager(x) or modes.needs_gradient(x):
+        if not modes.eager(x) or x.requires_grad:
             return False
         return torch.is_inference_mode_enabled() or not x.is_inference()
 
@@ -104,6 +113,23 @@ class TorchBackend(ab.Backend):
             if result.dtype is dtype and not result.is_nested:  # autocast changes the dtype
                 return result
         return NotImplemented
+
+
+@modes.constant
+def _labels() -> tuple[str, ...]:
+    # Counting starts no context, where the namespace's own list allocates on every device.
+    cuda = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    return ("cpu", *cuda, *["mps"] * torch.backends.mps.is_available())
+
+
+def _zeroed(value: Any) -> Any:
+    """The same nesting and kinds of number, with none of the values."""
+    if isinstance(value, list | tuple):
+        return [_zeroed(item) for item in value]
+    for kind in (bool, int, float):
+        if isinstance(value, kind):
+            return kind(0)
+    return value
 
 
 def _not_dense(x: Tensor) -> TypeError:

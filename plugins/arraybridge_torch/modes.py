@@ -21,6 +21,12 @@ _in_jit_trace = torch._C._is_tracing
 _any_autocast = torch._C._is_any_autocast_enabled
 
 
+def constant(function: Callable[..., Any]) -> Callable[..., Any]:
+    """``torch.compiler.assume_constant_result``, without the seconds that it takes to import."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def transformed() -> bool:
     """Whether ``torch.func`` or forward-mode differentiation is at work."""
     return _in_functorch() or forward_ad._current_level >= 0

@@ -55,7 +55,7 @@ def reconcile(
     op: str, roles: dict[str, Role], values: Sequence[Any]
 ) -> tuple[Route, tuple[Array, ...]]:
     """The route of a call, and its operands as arrays on that route."""
-    beside = [route for value in values if (route := find_route(value)) is not None]
+    beside = [route_of(value) for value in values if find_route(value) is not None]
     given = [
         _inspect(op, name, role, value, beside)
         for (name, role), value in zip(roles.items(), values, strict=True)
