@@ -80,7 +80,7 @@ def main(argv: list[str] | None = None) -> int:
         results[row.name] = {"figures": figures, "absent": absent}
         print(page.details(row, results[row.name]) or "All answers are right.", flush=True)
         if arguments.write:
-            store(row.name, results[row.name] | {"commit": commit}, machine)
+            store(row.name, results[row.name] | {"commit": commit, "remark": row.remark()}, machine)
     if not arguments.check:
         print(f"\n{page.summary(arguments.rows, results)}")
     return status

@@ -1,6 +1,7 @@
 """llama.cpp as a peer: convert the checkpoint to GGUF, and run ``llama-server`` on loopback."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -28,7 +29,7 @@ def serve(folder: Path, kind: str) -> Callable[[list[int], int], dict[str, Any]]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --ctx-size 256 --parallel 1 --cache-ram 0"
-    log = path.with_suffix(".log")
+    log = _CACHE / f"{kind}.log"
     with log.open("w") as output:
         command = [program, "--model", str(path), *options.split()]
         server = subprocess.Popen(command, stdout=output, stderr=output)
@@ -46,6 +47,21 @@ def serve(folder: Path, kind: str) -> Callable[[list[int], int], dict[str, Any]]
             return complete
         time.sleep(0.1)
     raise RuntimeError(f"llama-server stopped with status {server.returncode}; see {log}")
+
+
+def describe() -> str:
+    """The build of llama.cpp. Its speed depends on the vector instructions that it was given."""
+    program = shutil.which("llama-server")
+    log = _CACHE / "Q8_0.log"
+    if program is None or not log.exists():
+        return ""
+    said = subprocess.run([program, "--version"], capture_output=True, text=True).stderr
+    build = "".join(re.findall(r"version: (\w+)", said))
+    vectors = sorted(set(re.findall(r"(S?SSE\w*|AVX\w*|NEON) = 1", log.read_text("utf-8"))))
+    text = f"llama.cpp is build {build}, compiled for {', '.join(vectors)}."
+    if vectors == ["SSE3"]:
+        text += " It does not use AVX, so a build for this processor would be a harder peer."
+    return text
 
 
 def _convert(folder: Path, kind: str, path: Path) -> None:

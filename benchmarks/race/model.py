@@ -171,6 +171,7 @@ decode = Row(
         "llama.cpp, 8 bits": partial(_decode_llama_cpp, "Q8_0"),
     },
     reference=_right_tokens,
+    remark=llama_cpp.describe,
     goals=[
         Goal("with float32 accuracy", partial(_rate, US), unit=" tokens/s"),
         Goal("transformers", worst_speedup("transformers"), 3),

@@ -1,12 +1,10 @@
 """Turn figures into tables, and the stored results into docs/performance.md."""
 
 import platform
-import re
-import shutil
-import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
+from textwrap import fill
 from typing import Any
 
 import cpuinfo
@@ -68,9 +66,6 @@ def software() -> str:
     for name in _PACKAGES.split():
         with suppress(metadata.PackageNotFoundError):
             versions.append(f"{name} {metadata.version(name)}")
-    if server := shutil.which("llama-server"):
-        said = subprocess.run([server, "--version"], capture_output=True, text=True).stderr
-        versions += [f"llama.cpp {build}" for build in re.findall(r"version: (\w+)", said)]
     return ", ".join(versions)
 
 
@@ -146,5 +141,6 @@ def render(rows: Sequence[Row], stored: Mapping[str, Any]) -> str:
         if row.name in results:
             result = results[row.name]
             origin = f"`ROWS={row.name}`, at commit {result['commit']}."
-            parts.append(f"## {row.title}\n\n{row.method} {origin}\n\n{details(row, result)}\n")
+            text = " ".join(filter(None, [row.method, result["remark"], origin]))
+            parts.append(f"## {row.title}\n\n{fill(text, 100)}\n\n{details(row, result)}\n")
     return "\n".join(parts)

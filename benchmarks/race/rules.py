@@ -77,6 +77,8 @@ class Row:
     reference: Callable[[Any], Any]
     goals: Sequence[Goal]
     unit: str = "seconds"
+    remark: Callable[[], str] = str
+    """Asked after the run, for what a reader must know of the peers as they were installed."""
     rounds: int = 3
     ratios: bool = True
     """Whether the ratio of two contenders' figures means something."""

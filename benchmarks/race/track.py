@@ -1,14 +1,14 @@
 """Run one row: a process for each contender, taking turns while the others are suspended."""
 
-import multiprocessing
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
+from ..lane import Lane
 from .rules import Absent, Entry, Figures, Row, WrongAnswer
 
 TOLERANCE = 1e-4
@@ -54,10 +54,7 @@ def _error(values: np.ndarray, expected: np.ndarray) -> float:
 
 def _enter(build: Callable[[Any], Entry], case: Any) -> dict[str, Sample]:
     global _entry
-    try:
-        _entry = build(case)
-    except ModuleNotFoundError as error:
-        raise Absent(f"{error.name} is not installed") from None
+    _entry = build(case)
     return sample(_entry.answer())
 
 
@@ -66,43 +63,17 @@ def _measure() -> float:
 
 
 def _refer(reference: Callable[[Any], Any], case: Any) -> dict[str, Sample]:
+    return sample(reference(case))
+
+
+def _answer(lane: Lane, function: Callable[..., Any], *args: Any) -> Any:
+    """The lane's answer, or the `Absent` that says why it has none."""
     try:
-        return sample(reference(case))
+        return lane(function, *args)
     except ModuleNotFoundError as error:
-        raise Absent(f"{error.name} is not installed") from None
-
-
-class Lane:
-    """A process that runs only when called, since idle thread pools spin and slow their rivals."""
-
-    def __init__(self) -> None:
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._process = psutil.Process(self._pool.submit(_pid).result())
-
-    def __call__(self, function: Callable[..., Any], *args: Any) -> Any:
-        with self._awake():
-            return self._pool.submit(function, *args).result()
-
-    @contextmanager
-    def _awake(self) -> Iterator[None]:
-        self._each(psutil.Process.resume)
-        try:
-            yield
-        finally:
-            self._each(psutil.Process.suspend)
-
-    def _each(self, action: Callable[[psutil.Process], None]) -> None:
-        with suppress(psutil.NoSuchProcess):
-            for process in (*self._process.children(recursive=True), self._process):
-                action(process)
-
-    def close(self) -> None:
-        self._each(psutil.Process.kill)
-        self._pool.shutdown()
-
-
-def _pid() -> int:
-    return psutil.Process().pid
+        return Absent(f"{error.name} is not installed")
+    except Absent as reason:
+        return reason
 
 
 def run(
@@ -112,27 +83,30 @@ def run(
     figures: Figures = {}
     absent: dict[str, str] = {}
     with ExitStack() as stack:
-        lanes = {name: stack.enter_context(closing(Lane())) for name in row.contenders}
-        referee = stack.enter_context(closing(Lane()))
+        together = stack.enter_context(ThreadPoolExecutor(os.cpu_count()))
+        lanes = {name: stack.enter_context(Lane()) for name in row.contenders}
+        referee = stack.enter_context(Lane())
         for label, case in row.cases.items():
             progress(label)
-            answers = {}
-            for name, lane in list(lanes.items()):
-                try:
-                    answers[name] = lane(_enter, row.contenders[name], case)
-                except Absent as reason:
-                    absent[name] = str(reason)
-                    lanes.pop(name).close()
-            try:
-                right = referee(_refer, row.reference, case) if answers else {}
-            except Absent as reason:
-                return {}, dict.fromkeys(row.contenders, f"no reference: {reason}") | absent
-            for name, answer in answers.items():
+            answers = {
+                name: together.submit(_answer, lane, _enter, row.contenders[name], case)
+                for name, lane in lanes.items()
+            }
+            right = together.submit(_answer, referee, _refer, row.reference, case).result()
+            if isinstance(right, Absent):
+                return {}, dict.fromkeys(row.contenders, f"no reference: {right}")
+            for name, future in answers.items():
+                if isinstance(answer := future.result(), Absent):
+                    absent[name] = str(answer)
+                    del lanes[name]
+                    continue
                 try:
                     compare(answer, right, row.tolerances.get(name, TOLERANCE))
                 except WrongAnswer as error:
                     raise WrongAnswer(f"{row.name}, {label}: {name} is wrong: {error}") from None
-            if measure and lanes:
+            if not lanes:
+                break
+            if measure:
                 turns = [[lane(_measure) for lane in lanes.values()] for _ in range(row.rounds)]
                 figures[label] = dict(zip(lanes, np.median(turns, axis=0).tolist(), strict=True))
     return figures, absent
