@@ -1,88 +1,92 @@
 """A few rows against weights whose inputs are contiguous: a tile of dot products.
 
-Each weight comes from memory once, in place. Rows that do not fit one tile take turns at a stretch
-of the weights while it is in the first cache.
+Each weight comes from memory once, in place. Memory serves several distant streams much faster
+than one, so the outputs are cut into as many bands as a tile is wide, and a tile takes one from
+each. Rows that do not fit one tile take turns at a stretch of weights while it is in the cache.
 """
 
+import math
 from collections.abc import Sequence
 
 from .._compile import Job
-from .._simd import Pointer, Span, Value, Variable, fold, loop, minimum, select, sums, when
+from .._simd import Pointer, Span, Value, Variable, fold, loop, minimum, select, spread, sums, when
+from . import nibbles
 from .tiles import LINE, Block, zeros
-from .weights import Column, group_size, stored_bytes
+from .weights import Column, stored_bytes
 
-
-def _add_group(
-    job: Job,
-    tile: list[list[Variable]],
-    rows: Sequence[Pointer],
-    columns: Sequence[Column],
-    group: Value,
-) -> None:
-    lanes, size = job.machine.lanes(job.real), group_size(job)
-    offsets = range(0, size, lanes)
-    if job.factored:
-        # With one row it is cheaper to scale a group's sum than its weights.
-        parts: list[Value] = []
-        for offset in offsets:
-            x = rows[0][Span(group * size + offset, lanes)]
-            terms = [x * column.codes(group, offset) for column in columns]
-            parts = [a + b for a, b in zip(terms, parts, strict=True)] if parts else terms
-        for total, part, column in zip(tile[0], parts, columns, strict=True):
-            total.add(part * column.scale(group))
-        return
-    for offset in offsets:
-        _add_vector(tile, rows, columns, group, offset, Span(group * size + offset, lanes))
+Tile = list[list[Variable]]
 
 
 def _add_vector(
-    tile: list[list[Variable]],
-    rows: Sequence[Pointer],
-    columns: Sequence[Column],
-    group: Value,
-    offset: Value | int,
-    span: Span,
+    tile: Tile, rows: Sequence[Pointer], columns: Sequence[Column], group: Value, span: Span
 ) -> None:
-    weights = [column.weights(group, offset, span.count) for column in columns]
+    """Take in one vector of inputs. The span starts from the group's first input."""
+    weights = [column.weights(group, span.start, span.count) for column in columns]
     for totals, row in zip(tile, rows, strict=True):
-        x = row[span]
+        x = (row + group * columns[0].group)[span]
         for total, weight in zip(totals, weights, strict=True):
             total.add(x * weight)
 
 
+def _add_step(
+    job: Job, tile: Tile, rows: Sequence[Pointer], columns: Sequence[Column], step: Value
+) -> None:
+    lanes = job.machine.lanes(job.real)
+    spans = [Span(offset, lanes) for offset in range(0, job.step, lanes)]
+    if job.method == "nibbles":
+        nibbles.add_step(job, tile[0], columns, step)
+    elif job.method == "factored":
+        # With one row it is cheaper to scale a group's sum than its weights.
+        parts: list[Value] = []
+        for span in spans:
+            x = (rows[0] + step * job.step)[span]
+            terms = [x * column.codes(step, span.start) for column in columns]
+            parts = [a + b for a, b in zip(terms, parts, strict=True)] if parts else terms
+        for total, part, column in zip(tile[0], parts, columns, strict=True):
+            total.add(part * column.scale(step))
+    else:
+        for span in spans:
+            _add_vector(tile, rows, columns, step, span)
+
+
+def _keep(job: Job, totals: Sequence[Value], own: Pointer, first: Value) -> None:
+    """Add a row of the tile to its sums, which lie a band apart."""
+    total = sums([*totals, totals[0]][: 4 if len(totals) == 3 else -1])
+    for band, value in enumerate(spread(total, 1)[: len(totals)]):
+        own[band * job.pitch] = value + select(first, 0, own[band * job.pitch])
+    if job.method != "plain":
+        job.flag.set(job.flag | (~(abs(fold(total)) < math.inf)).to("int64"))
+
+
 def dot_products(job: Job, task: Value) -> None:
-    block, lanes, size = Block.of(job, task), job.machine.lanes(job.real), group_size(job)
-    height, width = job.height, job.width
-    whole, step = job.k // size, stored_bytes(job, size) * width
-    for first in loop(0, block.columns, width):
-        indices = [block.column + minimum(first + j, block.columns - 1) for j in range(width)]
-        columns = [Column(job, block.matrix, index) for index in indices]
-        # The tile's columns are read side by side, which the processor does not foresee, so the
-        # next ones are fetched in the order in which they lie, spread over all the turns.
-        ahead, fetched = (
-            (columns[0].start + job.weight_step * width).view("int8") + 2048,
-            Variable(0),
-        )
-        for start in loop(0, job.groups, job.stretch):
-            stop = minimum(start + job.stretch, whole)
-            last = start + job.stretch >= job.groups
-            for row in loop(0, block.rows, height):
-                rows, tile = block.inputs(job, row, height), zeros(job, height, width)
-                for group in loop(start, stop):
-                    for line in range(0, step, LINE):
-                        (ahead + fetched + line).prefetch(3)
+    """``job.n`` is the length of a band. The last bands may overlap, and write equal values."""
+    block, lanes = Block.of(job, task), job.machine.lanes(job.real)
+    bands = [minimum(band * job.n, job.out_step - job.n) for band in range(job.width)]
+    whole, step_bytes = job.k // job.step, stored_bytes(job, job.step)
+    if job.method == "nibbles":
+        nibbles.arrange(job, block.inputs(job, 0, 1)[0], whole)
+    for index in loop(0, block.columns):
+        columns = [Column(job, block.matrix, band + block.column + index) for band in bands]
+        fetched = Variable(job.ahead)
+        for start in loop(0, job.steps, job.stretch):
+            for row in loop(0, block.rows, job.height) if job.turns else [0]:
+                rows, tile = block.inputs(job, row, job.height), zeros(job, job.height, job.width)
+                for step in loop(start, minimum(start + job.stretch, whole)):
+                    for column in columns:
+                        at = fetched if job.turns else step * step_bytes + 512
+                        for line in range(0, step_bytes, LINE):
+                            (column.start.view("int8") + at + line).prefetch(3)
                     fetched.add(job.pace)
-                    _add_group(job, tile, rows, columns, group)
-                with when(last):
-                    for at in loop(whole * size, job.k, lanes):
-                        span = Span(at, lanes, job.k - at)
-                        _add_vector(tile, rows, columns, whole, at % size, span)
+                    _add_step(job, tile, rows, columns, step)
+                with when(start + job.stretch >= job.steps):
+                    size = columns[0].group
+                    for at in loop(whole * job.step, job.k, lanes):
+                        span = Span(at % size, lanes, job.k - at)
+                        _add_vector(tile, rows, columns, at // size, span)
                 for i, totals in enumerate(tile):
-                    own = job.sums + (row + i) * job.pitch + first
-                    total = sums([*totals, totals[0]][:4])
-                    # The lane past a tile of three is the next tile's, which starts afresh.
-                    own[Span(0, 4)] = total + select(start > 0, own[Span(0, 4)], 0)
-                    if job.factored:
-                        job.flag.set(job.flag | (~(abs(fold(total)) < float("inf"))).to("int64"))
-    for row in loop(0, block.rows):
-        block.write(job, row, job.sums + row * job.pitch)
+                    own = job.sums + (row + i) * job.width * job.pitch + index
+                    _keep(job, totals, own, start.equals(0))
+    for at in loop(0, block.rows * job.width):
+        band = minimum(at % job.width * job.n, job.out_step - job.n)
+        part = block._replace(column=band + block.column)
+        part.write(job, at // job.width, job.sums + at * job.pitch)

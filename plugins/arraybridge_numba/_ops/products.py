@@ -9,11 +9,12 @@ import numpy as np
 from .._compile import Kernel
 from .._layout import Axes, Layout
 from .._plan import Fixed, Plan, Scratch, ceil_div, round_up
+from . import nibbles
 from .dots import dot_products
 from .gemm import packed_products
 from .streams import ROUND, streamed_products
-from .tiles import LINE, tile_height
-from .weights import GROUPS
+from .tiles import tile_height
+from .weights import group_size
 
 _FEW_ROWS = 16
 _FEW_QUANTIZED_ROWS = 8
@@ -53,8 +54,8 @@ class _Product:
     def cost(self, rows: int, columns: int) -> float:
         return columns * (self.k * (self.weight_bytes / 40 + rows / 5 / self.lanes) + rows / 2)
 
-    def add(self, kernel: Kernel, rows: int, columns: int, **fields: Any) -> None:
-        down, across = ceil_div(self.m, rows), ceil_div(self.n, columns)
+    def add(self, kernel: Kernel, rows: int, columns: int, n: int, **fields: Any) -> None:
+        down, across = ceil_div(self.m, rows), ceil_div(n, columns)
         self.plan.add(
             kernel,
             self.matrices.size * down * across,
@@ -70,7 +71,8 @@ class _Product:
             out=self.plan.out,
             m=self.m,
             k=self.k,
-            n=self.n,
+            n=n,
+            out_step=self.n,
             task_rows=rows,
             task_columns=columns,
             down=down,
@@ -82,28 +84,42 @@ class _Product:
     def few_rows_height(self) -> int:
         return self.m if self.m < 4 else 3 if self.m in (5, 6, 9) else 4
 
-    def add_dots(self, *, factored: bool) -> None:
+    def add_dots(self, *, exact: bool = False) -> None:
         height = self.few_rows_height()
-        width = 3 if height == 4 else 4
-        rows = min(self.m, _FEW_ROWS)
+        width = 8 if height == 1 and not self.scales else 4
+        if height == 4 or self.weight.dtype == "uint8":
+            width = 3  # no more fit the registers
+        rows, band = min(self.m, _FEW_ROWS), ceil_div(self.n, width)
         alone = self.matrices.size * ceil_div(self.m, rows) < 4 * self.plan.cores
-        columns = self.plan.batch(self.n, self.cost(rows, 1), width) if alone else self.n
-        columns = min(columns, 1536)
-        turns, pitch = ceil_div(rows, height), round_up(columns + 4, 16)
-        group = GROUPS.get(self.weight.dtype) or max(LINE // self.weight.itemsize, self.lanes)
-        groups = ceil_div(self.k, group)
+        columns = min(self.plan.batch(band, self.cost(rows, width)) if alone else band, 512)
+        turns, pitch = ceil_div(rows, height), round_up(columns, 16) + 16
+        method, step = "plain", group_size(self.weight.dtype, self.lanes)
+        if self.scales and self.m == 1 and not exact:
+            method = "factored"
+            if self.weight.dtype == "uint8" and self.lanes >= 4:
+                method, step = "nibbles", 8 * self.lanes
+            # Unscaled codes can make a sum overflow where the weights would not.
+            self.plan.repair = lambda again: replace(self, plan=again).add_dots(exact=True)
+        steps = ceil_div(self.k, step)
+        stretch = _even(steps, (1024 if turns > 1 else 4096) // step)
+        arranged = steps * nibbles.VECTORS * self.lanes if method == "nibbles" else 0
         self.add(
             dot_products,
             rows,
             columns,
+            band,
             height=Fixed(height),
             width=Fixed(width),
-            factored=factored,
-            groups=groups,
-            stretch=_even(groups, (1024 if turns > 1 else 4096) // group),
-            pace=math.ceil(group * self.weight_bytes * width / turns),
-            sums=Scratch(self.x.real, turns * height * pitch),
+            turns=turns > 1,
+            method=method,
+            step=Fixed(step),
+            steps=steps,
+            stretch=stretch,
+            ahead=int(stretch * step * self.weight_bytes),
+            pace=math.ceil(step * self.weight_bytes / turns),
+            sums=Scratch(self.x.real, turns * height * width * pitch),
             pitch=pitch,
+            arranged=Scratch(self.x.real, arranged),
         )
 
     def add_streams(self) -> None:
@@ -118,6 +134,7 @@ class _Product:
             streamed_products,
             self.m,
             columns,
+            self.n,
             height=Fixed(height),
             vectors=Fixed(vectors),
             depth=8,
@@ -155,6 +172,7 @@ class _Product:
             packed_products,
             rows,
             columns,
+            self.n,
             height=Fixed(height),
             vectors=Fixed(vectors),
             by_column=by_column,
@@ -174,7 +192,7 @@ def _plan_product(plan: Plan, x: Layout, weight: Layout, bias: Layout | None, m:
     step = weight.strides[-1 if by_column else -2]
     product = _Product(plan, x, weight, weight.axes(slice(-2)), m, k, n, step, plan.packed(bias))
     if by_column and k >= 4 * product.lanes and (m <= _FEW_ROWS or n <= _FEW_COLUMNS):
-        product.add_dots(factored=False)
+        product.add_dots()
     elif not by_column and m <= 16:
         product.add_streams()
     else:
@@ -216,7 +234,5 @@ def plan_quantized_linear(
     product = _Product(plan, x, codes, Axes((), ()), m, k, n, codes.strides[0], bias, scales)
     if m > _FEW_QUANTIZED_ROWS:
         product.add_gemm(by_column=True)
-        return
-    product.add_dots(factored=m == 1)
-    # A group's sum can overflow before it is scaled.
-    plan.repair = lambda again: replace(product, plan=again).add_dots(factored=False)
+    else:
+        product.add_dots()

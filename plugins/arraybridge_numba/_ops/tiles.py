@@ -69,14 +69,14 @@ class Block(NamedTuple):
         )
         return cls(matrix, matrix * job.m + row, rows, column, columns)
 
-    def inputs(self, job: Job, first: Value, count: int) -> list[Pointer]:
+    def inputs(self, job: Job, first: Value | int, count: int) -> list[Pointer]:
         """Point at ``count`` rows of x. Past the end the last row repeats, to be ignored."""
         rows = [self.row + minimum(first + i, self.rows - 1) for i in range(count)]
         return [job.x + job.x_rows(row) for row in rows]
 
     def write(self, job: Job, row: Value, sums: Pointer) -> None:
         """Add the bias to a row of sums, and round it into the result."""
-        out = job.out + (self.row + row) * job.n + self.column
+        out = job.out + (self.row + row) * job.out_step + self.column
         for span in sweep(self.columns, job.machine.lanes(job.real)):
             total = sums[span._replace(count=None)]
             out[span] = total + (job.bias + self.column)[span] if job.bias else total

@@ -1,10 +1,9 @@
 """Reading the weights of one output, in order of the inputs, however they are stored."""
 
 from .._compile import Job
+from .._layout import itemsize
 from .._simd import Span, Value, as_value
-
-GROUPS = {"int8": 64, "uint8": 32}
-"""How many inputs share a scale, by the dtype of the codes."""
+from .tiles import LINE
 
 
 class Column:
@@ -14,7 +13,7 @@ class Column:
         self.job, self.lanes = job, job.machine.lanes(job.real)
         self.start = job.weight + job.weight_matrices(matrix) + index * job.weight_step
         self.scales = job.scales and job.scales + index * job.scales_step
-        self.group = group_size(job)
+        self.group = group_size(job.weight.dtype, self.lanes)
 
     def codes(self, group: Value, offset: Value | int, count: Value | None = None) -> Value:
         """Read one vector of a group, unscaled. Only ``count`` lanes are sure to exist."""
@@ -35,10 +34,9 @@ class Column:
         return codes * self.scale(group) if self.scales else codes
 
 
-def group_size(job: Job) -> int:
-    return GROUPS.get(job.weight.dtype) or max(
-        64 // job.weight.itemsize, job.machine.lanes(job.real)
-    )
+def group_size(dtype: str, lanes: int) -> int:
+    """How many inputs share a scale; for float weights, how many fill a cache line."""
+    return {"int8": 64, "uint8": 32}.get(dtype) or max(LINE // itemsize(dtype), lanes)
 
 
 def stored_bytes(job: Job, inputs: Value | int) -> Value | int:
