@@ -85,7 +85,7 @@ def move(x: Any, place: Place, dtype: str | None = None) -> Array:
         held = route.dtype_name(x.dtype)
         # Integers that may not fit are checked on the host.
         if held in place.dtypes and (dtype in (None, held) or {dtype, held} <= {*_dtypes.FLOATS}):
-            if route.device_of(x) not in (None, place.label):
+            if route.device_of(x) != place.label:
                 x = route.backend.to_device(x, place.device)
             if route.backend.warns:
                 return quiet().run(route.cast, x, place.dtypes[dtype or held])

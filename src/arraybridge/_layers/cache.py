@@ -7,7 +7,7 @@ from .._dtypes import SIGNED
 from .._operands import FLOAT, MASK, reconcile
 from .._ops.attention import ATTENTION, attention, run_attention
 from .._route import Route
-from .._shapes import ShapeError, tidy
+from .._shapes import ShapeError, tidy, unknown
 from .._tree import Module
 from .._types import Array
 
@@ -52,6 +52,7 @@ class KVCache(Module):
             return self._positions(route, x, keep)
 
     def _positions(self, route: Route, x: Array, keep: Array | None) -> Array:
+        _check_known("x", x.shape)
         xp, dtype = route.xp, route.widest(SIGNED, x)
         if keep is None:
             steps = xp.broadcast_to(route.cast(route.arange(x.shape[-2], x), dtype), x.shape[:-1])
@@ -89,6 +90,8 @@ class KVCache(Module):
 
     def _check(self, route: Route, q: Array, k: Array, v: Array) -> None:
         ks, vs = k.shape, v.shape
+        if self.keys is None:
+            _check_known("k", ks)
         if len(ks) < 3 or len(q.shape) != len(ks) or ks[:-1] != vs[:-1] or q.shape[-2] != ks[-2]:
             raise ShapeError(
                 f"KVCache: q, k and v have shapes {tidy(q.shape)}, {tidy(ks)} and {tidy(vs)}, but "
@@ -189,6 +192,11 @@ class KVCache(Module):
         mask = visible[..., None, None, :] & (offset <= route.arange(count, k)[:, None])
         result = attention(q, keys, values, mask=mask, scale=scale)
         return xp.where(length > self.capacity, xp.full_like(result, math.nan), result), cache
+
+
+def _check_known(name: str, shape: Any) -> None:
+    if any(unknown(size) for size in shape):
+        raise ShapeError(f"KVCache: {name} has shape {tidy(shape)}, but a cache needs every size")
 
 
 def _check_keep(keep: Array, shape: Any) -> Array:

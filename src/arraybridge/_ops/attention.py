@@ -78,6 +78,9 @@ def _check(route: Route, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
         return q, k, v
     else:
         lead = broadcast("attention: the leading axes of q, k and v,", qs[:-3], ks[:-3], vs[:-3])
+        if any(unknown(size) for size in (*qs[:-3], *ks[:-3], *vs[:-3])):
+            # Only a lazy library can broadcast these, when it has the sizes. Give it equal ranks.
+            return tuple(x[(*[None] * (len(lead) + 3 - len(x.shape)), ...)] for x in (q, k, v))
         return tuple(
             x if tidy(x.shape[:-3]) == lead else route.xp.broadcast_to(x, (*lead, *x.shape[-3:]))
             for x in (q, k, v)
