@@ -16,6 +16,7 @@ from .kernels import PLANS
 
 class DaskBackend(ab.Backend):
     compiles = True
+    one_device = True
 
     def __init__(self) -> None:
         super().__init__(xp, [da.Array])

@@ -49,7 +49,7 @@ def _attention(
     def named(x: Any, *last: str) -> Any:
         return x, (() if x is None else (*numbered(x.ndim - 3), *last))
 
-    lead = numbered(max(q.ndim, k.ndim, v.ndim) - 3)
+    lead = numbered(q.ndim - 3)
     return each_block(
         "attention", partial(_attend, run, queries, causal, scale),
         (*lead, "head", "query", "value"), q.dtype,

@@ -1,7 +1,7 @@
 """JAX's devices, dtypes and transfers."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jax.core import Tracer
 import arraybridge as ab
 
 from . import pytree
+from .attention import in_blocks
 from .compiled import compiled
 
 _X64 = ("int64", "uint64", "float64", "complex128")
@@ -40,6 +41,7 @@ class JaxBackend(ab.Backend):
             for number, device in enumerate(found):
                 lone_cpu = device.platform == "cpu" and len(found) == 1
                 labels[device] = "cpu" if lone_cpu else f"{device.platform}:{number}"
+        self.one_device = len(labels) == 1
         return labels
 
     def devices(self) -> dict[str, Any]:
@@ -86,7 +88,7 @@ class JaxBackend(ab.Backend):
         return int(host.min()), int(host.max())
 
     def compile(self, op: str, body: Callable[..., Any]) -> Callable[..., Any]:
-        return compiled(op, body)
+        return compiled(op, partial(in_blocks, body) if op == "attention" else body)
 
     def register_layer(self, cls: type) -> None:
         pytree.register(cls)

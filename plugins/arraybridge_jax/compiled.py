@@ -19,4 +19,9 @@ def compiled(op: str, body: Callable[..., Any]) -> Callable[..., Any]:
             return body(*args, **kwargs)
 
     run.__name__ = run.__qualname__ = op  # shown in profiles and in printed programs
-    return jax.jit(run, static_argnums=(1,) * (op in _TAKES_AXIS), static_argnames=_SETTINGS)
+    return jax.jit(
+        run,
+        static_argnums=(1,) * (op in _TAKES_AXIS),
+        static_argnames=_SETTINGS,
+        keep_unused=True,  # or a result that needs no input would land on the default device
+    )

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ class _Box(NamedTuple):
     keys: tuple[Any, ...]
     forms: tuple[Any, ...]
     has_children: bool
+    default_factory: Any = None
 
 
 class _Fixed(NamedTuple):
@@ -64,6 +65,8 @@ def _split(value: Any, before: Any) -> tuple[Any, Any]:
         return _Fixed(kind, value), None
     if isinstance(value, dict):
         box, children = _split_each(kind, value, before)
+        if isinstance(value, defaultdict):
+            box = box._replace(default_factory=value.default_factory)
         # JAX sorts the keys of a plain dict, and could not sort all.
         return box, OrderedDict(zip(box.keys, children, strict=True))
     if isinstance(value, list | tuple):
@@ -99,13 +102,12 @@ def _join(form: Any, child: Any, leaves: list[Any]) -> Any:
         return child
     if type(form) is _Fixed:
         return form.value.value if type(form.value) is _Unhashable else form.value
-    is_dict = issubclass(form.kind, dict)
     values = [
         _join(inner, child[key] if _shown(inner) else None, leaves)
         for key, inner in zip(form.keys, form.forms, strict=True)
     ]
-    if is_dict:
-        result = form.kind()
+    if issubclass(form.kind, dict):
+        result = form.kind(form.default_factory) if form.default_factory else form.kind()
         result.update(dict(zip(form.keys, values, strict=True)))
         return result
     return getattr(form.kind, "_make", form.kind)(values)
