@@ -1,6 +1,6 @@
 """CuPy's devices and dtypes, and the way to and from NumPy. Loading it needs no driver."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,18 +10,16 @@ import numpy as np
 
 import arraybridge as ab
 
-from .namespace import Namespace, on_own_device
+from .namespace import Namespace
 
-_DTYPES = {
-    dtype.name: dtype
-    for dtype in [*np.__array_namespace_info__().dtypes().values()]
-    + [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
+_DTYPES: dict[str, Any] = {
+    **np.__array_namespace_info__().dtypes(),
+    "float16": np.dtype(np.float16),
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
 }
 
 
 class CupyBackend(ab.Backend):
-    compiles = True
-
     def __init__(self) -> None:
         super().__init__(Namespace(), [cupy.ndarray])
 
@@ -34,10 +32,6 @@ class CupyBackend(ab.Backend):
 
     def device_scope(self, x: Any) -> AbstractContextManager[Any]:
         return x.device
-
-    def compile(self, op: str, body: Callable[..., Any]) -> Callable[..., Any]:
-        # The bodies use operators, which the namespace cannot steer.
-        return on_own_device(body)
 
     def dtypes(self, device: Any) -> Mapping[str, np.dtype]:
         return _DTYPES

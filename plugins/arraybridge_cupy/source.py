@@ -143,7 +143,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK) rows(
     long long index = (long long)blockIdx.x * (BLOCK / TEAM) + threadIdx.x / TEAM;
     // A team past the last row gets an empty one, since its warp needs it in the shuffles.
     long long start = index < count ? index * width : 0;
-    Row row = {x + start, weight, bias, out + start, index < count ? (int)width : 0, (Real)root_eps};
+    int entries = index < count ? width : 0;
+    Row row = {x + start, weight, bias, out + start, entries, (Real)root_eps};
     row.load();
     OPERATION(row);
 }

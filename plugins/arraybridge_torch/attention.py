@@ -5,6 +5,7 @@ inputs are made harmless first.
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch.nn import functional
 
 import arraybridge as ab
 
-from .modes import needs_gradient, readable, transformed, widened, without_autocast
+from .modes import HALVES, needs_gradient, readable, transformed, without_autocast
 
 _MASK_AT_ONCE = 1 << 22
 _FEWEST_QUERIES = 256
@@ -30,16 +31,15 @@ def attention(
     # The fused kernels scale the -inf of a hidden score, and have no rules for most transforms.
     if scale > 1e-30 and not transformed():
         # In half precision they round each probability before they use it.
-        result = _any_rank(widened(q), widened(k), widened(v), mask, causal, scale)
+        wide = (q.float(), k.float(), v.float()) if q.dtype in HALVES else (q, k, v)
+        result = (_aligned if q.ndim == 4 else _any_rank)(*wide, mask, causal, scale)
     if result is None:
         return ab.portable("attention", q, k, v, mask=mask, causal=causal, scale=scale)
     return result if result.dtype is q.dtype else result.to(q.dtype)
 
 
 def _any_rank(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: float) -> Any:
-    """The result, or None where it cannot be trusted. The kernels take one batch axis."""
-    if q.ndim == 4:
-        return _aligned(q, k, v, mask, causal, scale)
+    """The kernels take exactly one batch axis."""
     lead = q.shape[:-3]
     if mask is not None and math.prod(mask.shape[:-3]) != 1:
         mask = mask.expand(*lead, -1, -1, -1)
@@ -49,12 +49,16 @@ def _any_rank(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: f
 
 
 def _aligned(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: float) -> Any:
-    """Line the last query up with the last key, where torch lines up the first."""
+    """Line the last query up with the last key, where torch lines up the first.
+
+    Here and below, None stands for a result that cannot be trusted.
+    """
     queries, keys = q.shape[2], k.shape[2]
+    fused = _checked if readable(q) else _shielded
     if not causal or queries == 1:
-        return _grouped(q, k, v, mask, False, scale)
-    if queries == keys and (mask is None or readable(q)):
-        return _grouped(q, k, v, mask, True, scale)
+        return fused(q, k, v, mask, False, scale)
+    if queries == keys and (mask is None or fused is _checked):
+        return fused(q, k, v, mask, True, scale)
     if mask is not None:
         mask = mask.expand(-1, -1, queries, keys)
 
@@ -64,23 +68,13 @@ def _aligned(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: fl
         visible = (torch.arange(seen, device=q.device) <= last)[None, None]
         if mask is not None:
             visible = visible & mask[:, :, start:stop, :seen]
-        return _grouped(q[:, :, start:stop], k[:, :, :seen], v[:, :, :seen], visible, False, scale)
+        return fused(q[:, :, start:stop], k[:, :, :seen], v[:, :, :seen], visible, False, scale)
 
     if queries * keys <= _MASK_AT_ONCE:
         return block(0, queries)
     step = max(_MASK_AT_ONCE // keys, _FEWEST_QUERIES)
     blocks = [block(start, min(start + step, queries)) for start in range(0, queries, step)]
     return None if any(part is None for part in blocks) else torch.cat(blocks, 2)
-
-
-def _grouped(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: float) -> Any:
-    """Stack the queries that share a key head, where they also share a mask: keys are read once."""
-    fused = _checked if readable(q) else _shielded
-    batch, heads, queries, width = q.shape
-    if heads == k.shape[1] or causal or (mask is not None and mask.shape[1:3] != (1, 1)):
-        return fused(q, k, v, mask, causal, scale)
-    result = fused(q.reshape(batch, k.shape[1], -1, width), k, v, mask, False, scale)
-    return None if result is None else result.reshape(batch, heads, queries, -1)
 
 
 def _checked(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: float) -> Any:
@@ -93,12 +87,12 @@ def _checked(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: fl
         # A hidden key can spoil the gradient and leave the result alone.
         if needs_gradient(q, k, v) and not _moderate(k, v):
             return None
-        bias = torch.where(mask, q.new_zeros(()), -math.inf).contiguous()
+        bias = torch.where(mask, *_shown_and_hidden(q.dtype)).contiguous()
     result, totals = torch._scaled_dot_product_flash_attention_for_cpu(
         q, k, v, 0.0, causal, attn_mask=bias, scale=scale
     )
     # A hidden NaN leaks into the result.
-    if (causal or mask is not None) and not math.isfinite(result.detach().sum()):
+    if (causal or mask is not None) and math.isnan(result.max().item()):
         return None
     # A query whose scores are all NaN can pass for one that sees nothing, whose total is zero.
     missable = mask is not None or k.shape[2] < _WIDEST_VECTOR
@@ -107,14 +101,17 @@ def _checked(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: fl
     return result if width == wanted else result[..., :wanted]
 
 
+@cache
+def _shown_and_hidden(dtype: torch.dtype) -> tuple[Tensor, ...]:
+    return torch.tensor([0.0, -math.inf], dtype=dtype, device="cpu").unbind()
+
+
 def _as_rows(x: Tensor, width: int) -> Tensor:
     """The kernel takes dense rows of one width, and checks neither."""
-    if x.shape[3] < width:
-        x = functional.pad(x, (0, width - x.shape[3]))
-    strides = x.stride()
-    if strides[3] == 1 and strides[2] >= width:
+    strides, missing = x.stride(), width - x.shape[3]
+    if strides[3] == 1 and strides[2] >= width and not missing:
         return x
-    return x.clone(memory_format=torch.contiguous_format)
+    return functional.pad(x, (0, missing)).clone(memory_format=torch.contiguous_format)
 
 
 def _moderate(a: Tensor, b: Tensor) -> bool:
@@ -145,10 +142,14 @@ def _shielded(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: f
         # Not every kernel gives zeros, or a finite gradient, for a query that sees nothing.
         blind = ~mask.any(3, keepdim=True)
         mask = (mask | blind).expand(-1, -1, -1, k.shape[2])
-    if group != 1:  # for float32, only the kernel with quadratic memory takes grouped heads
+    # In float32, only CUDA's kernel with quadratic memory takes grouped heads. Queries that share
+    # keys and a mask can pass for one head's; otherwise the keys are repeated.
+    if not causal and (mask is None or mask.shape[1:3] == (1, 1)):
+        q = q.reshape(q.shape[0], k.shape[1], -1, q.shape[3])
+    elif group != 1:
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
     result = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale)
-    result = result.masked_fill(spoiled, math.nan)
+    result = result.reshape(*spoiled.shape[:3], -1).masked_fill(spoiled, math.nan)
     return result if mask is None else result.masked_fill(blind, 0.0)
 
 

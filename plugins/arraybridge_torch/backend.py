@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from array_api_compat import torch as xp
-from torch import Tensor, float32, float64, matmul, strided
+from torch import Tensor, addmm, float32, float64, matmul, strided
 from torch.compiler import is_dynamo_compiling
 
 import arraybridge as ab
@@ -14,7 +14,7 @@ import arraybridge as ab
 from . import modes
 
 _NOT_ON_MPS = ("float64", "complex128")
-_FEW_IDS = 24
+_FLOATS = (float32, float64, *modes.HALVES)
 _SMALL = 4096
 """Up to this many values in the right operand, no kernel beats torch's own product."""
 
@@ -69,6 +69,10 @@ class TorchBackend(ab.Backend):
         # On some systems NumPy has two types for one width of integer, and torch knows only one.
         return torch.from_numpy(array.view(array.dtype.str)).to(device)
 
+    def from_list(self, value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+        # Dynamo would compile asarray anew for each list of integers.
+        return torch.tensor(value, dtype=dtype, device=device)
+
     def to_device(self, x: Tensor, device: torch.device) -> Tensor:
         return x.to(device)
 
@@ -82,9 +86,6 @@ class TorchBackend(ab.Backend):
     readable = staticmethod(modes.readable)
 
     def extremes(self, x: Tensor) -> tuple[int, int]:
-        if x.numel() <= _FEW_IDS and x.ndim in (1, 2):
-            ids = x.tolist() if x.ndim == 1 else [i for row in x.tolist() for i in row]
-            return min(ids), max(ids)
         low, high = x.aminmax()
         return int(low), int(high)
 
@@ -113,6 +114,40 @@ class TorchBackend(ab.Backend):
             if result.dtype is dtype and not result.is_nested:  # autocast changes the dtype
                 return result
         return NotImplemented
+
+    def small_linear(self, x: Tensor, weight: Tensor, bias: Any) -> Any:
+        if is_dynamo_compiling() or weight.ndim != 2:
+            return NotImplemented
+        if bias is None:
+            return self.small_matmul(x, weight)
+        if (
+            ((dtype := x.dtype) is float32 or dtype is float64)
+            and _is_plain(x)
+            and _is_plain(weight)
+            and weight.numel() <= _SMALL
+            and _is_plain(bias)
+            and bias.dtype is dtype
+            and bias.shape == (weight.shape[1],)
+            and not modes.any_autocast()
+        ):
+            try:
+                return addmm(bias, x, weight) if x.ndim == 2 else matmul(x, weight) + bias
+            except RuntimeError:
+                pass
+        return NotImplemented
+
+    def small_embedding(self, ids: Any, table: Tensor) -> Any:
+        # torch checks the ids as it goes, which is cheaper at every size than a pass beforehand.
+        if _is_plain(ids) and modes.eager(ids) and _is_plain(table) and table.dtype in _FLOATS:
+            try:
+                return torch.embedding(table, ids) if table.numel() else NotImplemented
+            except (IndexError, RuntimeError):
+                pass  # the checks name the id or the shape
+        return NotImplemented
+
+
+def _is_plain(x: Any) -> bool:
+    return type(x) in modes.PLAIN and x.is_cpu and x.layout is strided and not x.is_nested
 
 
 @modes.constant

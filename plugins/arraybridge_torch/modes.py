@@ -13,12 +13,12 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 HALVES = (torch.float16, torch.bfloat16)
+PLAIN = (Tensor, torch.nn.Parameter)
 
-_Parameter = torch.nn.Parameter
 _in_functorch = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _in_jit_trace = torch._C._is_tracing
-_any_autocast = torch._C._is_any_autocast_enabled
+any_autocast = torch._C._is_any_autocast_enabled
 
 
 def constant(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,8 +36,9 @@ def eager(x: Tensor) -> bool:
     """Whether ``x`` is a plain tensor whose operations nothing traces or transforms."""
     return (
         not is_dynamo_compiling()
-        and (type(x) is Tensor or type(x) is _Parameter)
-        and not (_dispatch_modes() or _in_jit_trace() or transformed())
+        and type(x) in PLAIN
+        and not (_dispatch_modes() or _in_jit_trace() or _in_functorch())
+        and forward_ad._current_level < 0
     )
 
 
@@ -60,7 +61,7 @@ def without_autocast(kernel: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(kernel)
     def run(x: Tensor, *args: Any, **kwargs: Any) -> Any:
         # The test for any device leaves MPS out.
-        if (_any_autocast() or x.is_mps) and not x.is_meta:
+        if (any_autocast() or x.is_mps) and not x.is_meta:
             with torch.autocast(x.device.type, enabled=False):
                 return kernel(x, *args, **kwargs)
         return kernel(x, *args, **kwargs)

@@ -64,6 +64,8 @@ def _thin(a: Tensor, b: Tensor) -> bool:
     """Whether BLAS takes a path that adds all the terms of a sum one by one."""
     if a.dtype in HALVES or a.ndim == 1 == b.ndim:
         return False
+    if b.ndim > 1 and b.stride(-2) == 1 < b.shape[-1] and a.shape[-1] <= 4 * _LONGEST_SUM:
+        return False  # it spreads contiguous columns over a vector's lanes
     return a.ndim == 1 or b.ndim == 1 or min(a.shape[-2], b.shape[-1]) < _FEW
 
 

@@ -24,18 +24,40 @@ def log_softmax(x: Tensor, axis: Axis, *, where: Tensor | None) -> Tensor:
 
 
 def _masked(x: Tensor, axis: Axis, where: Tensor, log: bool) -> Tensor:
-    if readable(x) and not needs_gradient(x):
-        result = _plain(torch.where(where, x, -math.inf), axis, log)
-        # A row with nothing visible is NaN throughout, so one entry of each row tells.
-        first = result.select(axis, 0) if isinstance(axis, int) else result
-        if not math.isnan(first.max()):
-            return result
-    else:
-        # Such a row is computed as zeros here, so that no gradient meets a NaN.
-        aligned = where[(None,) * (x.ndim - where.ndim)]
-        fill = torch.where(aligned.any(axis, keepdim=True), -math.inf, 0.0).to(x.dtype)
-        result = _plain(torch.where(where, x, fill), axis, log)
+    if readable(x) and isinstance(axis, int):
+        return (_Masked.apply if needs_gradient(x) else _checked)(x, axis, where, log)
+    # A row with nothing visible is computed as zeros, so that no gradient meets a NaN.
+    aligned = where[(None,) * (x.ndim - where.ndim)]
+    fill = torch.where(aligned.any(axis, keepdim=True), -math.inf, 0.0).to(x.dtype)
+    return _hide(_plain(torch.where(where, x, fill), axis, log), where, log)
+
+
+def _hide(result: Tensor, where: Tensor, log: bool) -> Tensor:
     return torch.where(where, result, -math.inf if log else 0.0)
+
+
+def _checked(x: Tensor, axis: int, where: Tensor, log: bool) -> Tensor:
+    result = _plain(torch.where(where, x, -math.inf), axis, log)
+    # A row with nothing visible is NaN throughout, so one entry of each row tells.
+    return _hide(result, where, log) if math.isnan(result.select(axis, 0).max()) else result
+
+
+class _Masked(torch.autograd.Function):
+    """Selection costs more than the softmax, and autograd alone would do it four times, not two."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, axis: int, where: Tensor, log: bool) -> Tensor:
+        result = _checked(x, axis, where, log)
+        context.save_for_backward(result, where)
+        context.axis, context.log = axis, log
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        result, where = context.saved_tensors
+        fused = torch._log_softmax_backward_data if context.log else torch._softmax_backward_data
+        shown = torch.where(where, gradient, 0.0)
+        return fused(shown, result, context.axis, result.dtype), None, None, None
 
 
 def _plain(x: Tensor, axis: Any, log: bool) -> Tensor:

@@ -68,7 +68,7 @@ class Backend:
         return getattr(x, "device", None)
 
     def device_scope(self, x: Array) -> AbstractContextManager[Any]:
-        """A block in which a layer's own arithmetic runs on the device of ``x``.
+        """A block in which portable bodies and layers compute on the device of ``x``.
 
         Only a library that computes on a "current" device needs it.
         """
@@ -92,6 +92,10 @@ class Backend:
     def from_numpy(self, array: np.ndarray, device: Device) -> Array:
         """A host array's values on a device. The array is dense, and the backend may keep it."""
         return self.namespace.asarray(array, device=device)
+
+    def from_list(self, value: Any, dtype: DType, device: Device) -> Array:
+        """A nested list or a number that was given beside this library's arrays."""
+        return self.namespace.asarray(value, dtype=dtype, device=device)
 
     def to_device(self, x: Array, device: Device) -> Array:
         """Move an array to another device of the same library."""
@@ -138,6 +142,10 @@ class Backend:
 
     def small_linear(self, x: Any, weight: Any, bias: Any) -> Any:
         """The same for `linear`. Only ``x`` and ``weight`` are known to be of one type."""
+        return NotImplemented
+
+    def small_embedding(self, ids: Any, table: Any) -> Any:
+        """The same for `embedding`. Only ``table`` is known to be an array of this library."""
         return NotImplemented
 
 

@@ -54,10 +54,10 @@ class Operation:
                     continue
                 if type(value) is not cls and backend_name(type(value)) != name:
                     break
+                if not one_device and position > 1 and route.device_of(value) != device:
+                    break
                 dtype = names.get(value.dtype) if names else None
                 if dtype not in ready or 0 in value.shape:
-                    break
-                if not one_device and position > 1 and route.device_of(value) != device:
                     break
                 if promotes and dtype != common:
                     if common is None:
@@ -87,9 +87,10 @@ class Operation:
                     self.name, lambda *args, **kwargs: self._portable(route, args, kwargs)
                 )
             return route.compiled[self.name](*args, **kwargs)
-        if route.backend.warns:
-            return quiet().run(self._portable, route, args, kwargs)
-        return self._portable(route, args, kwargs)
+        with route.backend.device_scope(args[0]):
+            if route.backend.warns:
+                return quiet().run(self._portable, route, args, kwargs)
+            return self._portable(route, args, kwargs)
 
     def _portable(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
         roles = self._roles[: len(args)]

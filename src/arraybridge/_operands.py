@@ -167,5 +167,5 @@ def _final_dtype(operand: _Operand, common: str, available: list[str]) -> str:
 
 def _convert(route: Route, operand: _Operand, dtype: Any, device: Any) -> Array:
     if operand.route is None:
-        return route.xp.asarray(_plain(operand.value), dtype=dtype, device=device)
+        return route.backend.from_list(_plain(operand.value), dtype, device)
     return route.cast(operand.value, dtype)

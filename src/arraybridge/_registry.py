@@ -21,7 +21,7 @@ LIST_BACKEND = "python"
 
 routes: dict[str, Route] = {}
 shortcuts: dict[str, Backend] = {}
-"""The backends whose small products may skip the checks: no stranger's kernel should go first."""
+"""The backends whose small calls may skip the checks: no stranger's kernel should go first."""
 
 _names: dict[type, str] = {}
 _backends: dict[str, Backend] = {}
@@ -141,7 +141,7 @@ def _add_route(name: str, backend: Backend) -> None:
             known = ", ".join(OPERATIONS)
             plugins().report(kernel.plugin, ValueError(f"{op!r} is not one of {known}"))
     first = {h.plugin_name for h in _kernel_hooks() if not h.trylast and h.plugin_name != name}
-    if not any(op in ("matmul", "linear") and k.plugin in first for op, k in kernels):
+    if not any(op in ("matmul", "linear", "embedding") and k.plugin in first for op, k in kernels):
         shortcuts[name] = backend
     routes[name] = Route(name, backend, kernels)
 

@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from .._dispatch import Operation
+from .._dispatch import Operation, watching
 from .._dtypes import SIGNED
 from .._operands import FLOAT, IDS
+from .._registry import backend_name, shortcuts
 from .._route import Route
 from .._shapes import ShapeError, tidy, unknown
 from .._types import Array, ArrayT
@@ -20,6 +21,11 @@ def embedding(ids: Any, table: ArrayT) -> ArrayT:
     >>> embedding([1, 0], [[0.5, 1.5], [2.5, 3.5]])
     [[2.5, 3.5], [0.5, 1.5]]
     """
+    if not watching and (name := backend_name(type(table))) in shortcuts:
+        result = shortcuts[name].small_embedding(ids, table)
+        if result is not NotImplemented:
+            return result
+
     route, (ids, rows) = EMBEDDING.gather(ids, table)
     if len(rows.shape) != 2 or unknown(rows.shape[0]):
         raise ShapeError(

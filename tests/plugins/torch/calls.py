@@ -1,0 +1,89 @@
+"""One small call of every operation and layer, for the tests of gradients and transforms."""
+
+import torch
+
+import arraybridge as ab
+
+ON = {"target": "torch:cpu", "dtype": "float64"}
+
+
+def normal(*shape):
+    generator = torch.Generator().manual_seed(hash(shape) % 1000)
+    return torch.randn(shape, generator=generator, dtype=torch.float64)
+
+
+def mask_with_hidden_row(*shape):
+    mask = normal(*shape) > -0.5
+    mask[..., 0, :] = False
+    return mask
+
+
+def holding(layer):
+    """A layer as a function of its input and its floating arrays."""
+    arrays = layer.parameters()
+    floating = [name for name, x in arrays.items() if x.is_floating_point()]
+
+    def call(x, *values):
+        return ab.fill(layer, arrays | dict(zip(floating, values, strict=True)))(x)
+
+    return call, [normal(*arrays[name].shape) for name in floating]
+
+
+def decode(q, k, v):
+    """A padded prompt of two tokens, then two steps."""
+    keep = torch.tensor([[False, True]], device=q.device)
+    first, cache = ab.KVCache(5).attend(q[:, :, :2], k[:, :, :2], v[:, :, :2], keep=keep)
+    second, cache = cache.attend(q[:, :, 2:3], k[:, :, 2:3], v[:, :, 2:3])
+    third, _ = cache.attend(q[:, :, 3:], k[:, :, 3:], v[:, :, 3:])
+    return torch.cat([first, second, third], 2)
+
+
+x, row, matrix = normal(2, 3, 4), normal(4), normal(4, 5)
+q, k, v = normal(1, 4, 3, 2), normal(1, 2, 5, 2), normal(1, 2, 5, 3)
+ids, where = torch.tensor([[1, 3, 1], [0, 2, 3]]), mask_with_hidden_row(3, 4)
+packed = ab.quantize(ab.Linear(4, 5, 0, **ON), 4)
+
+OPERATIONS = {
+    "matmul": (ab.matmul, x, matrix),
+    "matmul of a list": (lambda b: ab.matmul([1.0, 2, 3, 4], b), matrix),
+    "linear": (ab.linear, x, matrix, normal(5)),
+    "quantized_linear": (ab.quantized_linear, x, packed.codes, normal(5, 1), normal(5)),
+    "softmax": (ab.softmax, x),
+    "softmax, masked": (lambda x, m: ab.softmax(x, where=m), x, where),
+    "softmax, long first axis": (lambda x: ab.softmax(x, 0), normal(130, 2)),
+    "log_softmax, two axes": (lambda x: ab.log_softmax(x, (0, 2)), x),
+    "log_softmax, long first axis": (lambda x: ab.log_softmax(x, 0), normal(130, 2)),
+    "log_softmax, masked": (lambda x, m: ab.log_softmax(x, where=m).clamp(min=-99), x, where),
+    "layer_norm": (ab.layer_norm, x, row, row * 2),
+    "layer_norm, far from zero": (ab.layer_norm, x + 100),
+    "layer_norm, no eps": (lambda x: ab.layer_norm(x, eps=0), x),
+    "rms_norm": (ab.rms_norm, x, row),
+    "gelu": (ab.gelu, x),
+    "gelu, tanh": (lambda x: ab.gelu(x, approximate=True), x),
+    "silu": (ab.silu, x),
+    "embedding": (ab.embedding, ids, matrix),
+    "rope": (ab.rope, x, torch.arange(3)),
+    "rope, interleaved": (lambda x: ab.rope(x, [4, 5, 6], base=50, interleaved=True), x),
+    "attention": (ab.attention, q, k, v),
+    "attention, causal": (lambda k, v: ab.attention(k, k, v, causal=True), k, v),
+    "attention, masked": (
+        lambda q, k, v, m: ab.attention(q, k, v, mask=m, causal=True),
+        *(q, k, v, mask_with_hidden_row(3, 5)),
+    ),
+    "KVCache": (decode, normal(1, 2, 4, 2), normal(1, 1, 4, 2), normal(1, 1, 4, 3)),
+    "heads": (lambda x: ab.merge_heads(ab.split_heads(x, 2)) * 2, x),
+}
+
+table = ab.Embedding(4, 5, 0, **ON)
+tied = ab.quantize([table, ab.Linear.from_weights(table.weight, layout="out_in")])
+
+LAYERS = {
+    "Linear": (ab.Linear(4, 5, 0, **ON), x),
+    "Embedding": (table, ids),
+    "LayerNorm": (ab.LayerNorm(4, **ON), x),
+    "RMSNorm": (ab.RMSNorm(4, **ON), x),
+    "LoRA": (ab.LoRA(ab.Linear(4, 5, 0, **ON), 2, 0, alpha=3), x),
+    "LoRA on 4 bits": (ab.LoRA(packed, 2, 0), x),
+    "QuantizedLinear": (ab.quantize(ab.Linear(4, 5, 0, **ON)), x),
+    "QuantizedEmbedding": (tied[0], ids),
+}
