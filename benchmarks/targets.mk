@@ -1,11 +1,22 @@
 # Speed. docs/track-speed.md explains each target.
 BASE ?= main
-RANGE ?= -10 HEAD
+NEW ?= HEAD
+RANGE ?= HEAD --max-count=5
 PEERS = $(if $(DEV),$(VENV)/.peers)
 # These two variables hold NumPy's BLAS to slow code, which would flatter arraybridge.
 MEASURE = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
 .PHONY: bench-compare bench-history bench-peers
+
+bench-compare: $(DEV)
+	$(MEASURE) -m benchmarks.gate --bench '$(BENCH)' '$(BASE)' '$(NEW)'
+
+# The site is published even if a commit in the range fails, and the failure is still reported.
+bench-history: $(DEV)
+	$(BIN)/python -m asv machine --yes
+	$(MEASURE) -m asv run --skip-existing-successful --show-stderr --bench '$(BENCH)' -- '$(RANGE)'; \
+	status=$$?; $(BIN)/python -m asv publish && exit $$status
+	@echo "To see the site: $(BIN)/python -m asv preview"
 
 bench-peers: $(PEERS)
 	$(MEASURE) -m benchmarks.race --write $(ROWS)

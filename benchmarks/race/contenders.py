@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .rules import Absent, Entry, draw, seconds, timed
+from arraybridge._bench.clock import seconds
+
+from .rules import Absent, Entry, draw, timed
 
 EPS = 1e-5
 ROW_OPERATIONS = ("softmax", "log_softmax", "layer_norm", "rms_norm", "gelu", "silu")

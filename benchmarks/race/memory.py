@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from arraybridge._bench.clock import seconds
+
 from . import model
 from .contenders import ROW_OPERATIONS, Work, labelled, public_call, reference
-from .rules import US, Absent, Entry, Figures, Goal, Row, seconds
+from .rules import US, Absent, Entry, Figures, Goal, Row
 
 
 def _peak_over_output(run: Callable[[], np.ndarray]) -> float:
@@ -131,5 +133,4 @@ bandwidth = Row(
         ),
     ],
     unit="seconds a byte",
-    rounds=5,
 )

@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from arraybridge._bench.clock import seconds
+
 from . import llama_cpp
 from .plain_llama import PlainLlama
-from .rules import US, Entry, Figures, Goal, Row, seconds, worst_speedup
+from .rules import US, Entry, Figures, Goal, Row, worst_speedup
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PARAMETERS = 134_515_008
@@ -68,7 +70,7 @@ def last_logits(model: Any, *pieces: np.ndarray) -> np.ndarray:
 
 def _prefill(run: Callable[[np.ndarray], Any], length: int) -> Entry:
     call = partial(run, prompt(length))
-    return Entry(lambda: np.asarray(call()), lambda: seconds(call, 0.5) / length)
+    return Entry(lambda: np.asarray(call()), lambda: seconds(call, 0.3) / length)
 
 
 def _prefill_arraybridge(length: int) -> Entry:
@@ -181,6 +183,7 @@ decode = Row(
         Goal("llama.cpp, both at 8 bits", worst_speedup("llama.cpp, 8 bits", ours=_EIGHT), 2),
     ],
     unit="seconds a token",
+    rounds=3,
 )
 
 prefill = Row(
@@ -200,4 +203,5 @@ prefill = Row(
         Goal("plain NumPy", worst_speedup("plain NumPy")),
     ],
     unit="seconds a token",
+    rounds=3,
 )

@@ -119,7 +119,7 @@ quantized = Row(
         )
         for width, target in (("int8", 3), ("int4", 5))
     ],
-    rounds=5,
+    rounds=9,
 )
 
 _ATTENTION = [Work("attention", (1, 9, tokens, 64)) for tokens in (128, 512, 2048)]

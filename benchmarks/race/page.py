@@ -33,8 +33,10 @@ below 1x it is slower. **{met} of the {measured} targets that were measured are 
 
 Every contender has a process of its own, with its library's default settings and threads. They
 take turns on each case, and all the others are suspended meanwhile. The public call is timed, warm,
-with float32 data. A figure is the median of a contender's turns, and all the figures of one section
-come from one run. Before any timing, each answer is compared with a reference at up to 50,000
+with float32 data. A figure is the median call of a contender's best turn, since noise only slows.
+All the figures of one section come from one run.
+
+Before any timing, each answer is compared with a reference at up to 50,000
 places. A relative error above 1e-4 stops the race.
 
 On a shared machine, a ratio near its target can fall on either side of it from run to run.

@@ -119,5 +119,5 @@ lists = Row(
     contenders={US: partial(_on_lists, None), "triple loop": partial(_on_lists, _triple_loop)},
     reference=_product,
     goals=[Goal("the triple loop, worst case", worst_speedup("triple loop"), 2)],
-    rounds=5,
+    rounds=9,
 )

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from statistics import geometric_mean, median
-from time import perf_counter
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from arraybridge._bench.clock import seconds
 
 US = "arraybridge"
 
@@ -31,26 +32,9 @@ class Entry(NamedTuple):
     measure: Callable[[], float]
 
 
-def seconds(run: Callable[[], Any], budget: float = 0.03) -> float:
-    """The median time of a call. Calls too short for the clock are timed in batches."""
-    start = perf_counter()
-    calls = 0
-    while (spent := perf_counter() - start) < budget / 3:  # wakes threads and fills caches
-        run()
-        calls += 1
-    batch = range(max(1, int(2e-4 * calls / spent)))
-    samples: list[float] = []
-    while len(samples) * len(batch) * spent / calls < budget or not samples:
-        start = perf_counter()
-        for _ in batch:
-            run()
-        samples.append((perf_counter() - start) / len(batch))
-    return median(samples)
-
-
 def timed(run: Callable[[], Any], to_host: Callable[[Any], Any] = np.asarray) -> Entry:
     """The entry for a call that returns its finished result."""
-    return Entry(lambda: to_host(run()), partial(seconds, run))
+    return Entry(lambda: to_host(run()), partial(seconds, run, 0.012))
 
 
 class Goal(NamedTuple):
@@ -79,7 +63,7 @@ class Row:
     unit: str = "seconds"
     remark: Callable[[], str] = str
     """Asked after the run, for what a reader must know of the peers as they were installed."""
-    rounds: int = 3
+    rounds: int = 5
     ratios: bool = True
     """Whether the ratio of two contenders' figures means something."""
     tolerances: Mapping[str, float] = field(default_factory=dict)

@@ -108,5 +108,5 @@ def run(
                 break
             if measure:
                 turns = [[lane(_measure) for lane in lanes.values()] for _ in range(row.rounds)]
-                figures[label] = dict(zip(lanes, np.median(turns, axis=0).tolist(), strict=True))
+                figures[label] = dict(zip(lanes, np.min(turns, axis=0).tolist(), strict=True))
     return figures, absent

@@ -1,0 +1,1 @@
+"""The regression gate: the asv suite on two commits, timed in turns."""

@@ -1,0 +1,5 @@
+from arraybridge.testing.speed import BackendBenchmarks
+
+
+class Acme(BackendBenchmarks):
+    targets = ("acme",)

@@ -1,0 +1,1 @@
+"""The ladder: one operation, timed over sizes on every target."""
