@@ -4,7 +4,6 @@ The workers draw the input block by block; `dask.array.from_zarr` would read one
 """
 
 import argparse
-import pickle
 import time
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import dask.array as da
 import numpy as np
 from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, wait
+from distributed.protocol import pickle
 
 import arraybridge as ab
 

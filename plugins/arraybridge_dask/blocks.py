@@ -151,5 +151,5 @@ def summed(parts: da.Array, axis: int) -> da.Array:
     return da.reduction(parts, _add, _add, axis=axis, dtype=parts.dtype, meta=meta, name="add")
 
 
-def _add(x: np.ndarray, axis: Any, keepdims: bool) -> np.ndarray:
-    return ab.quiet().run(np.add.reduce, x, axis, x.dtype, keepdims=keepdims)
+def _add(x: np.ndarray, axis: Any, keepdims: Any) -> np.ndarray:
+    return ab.quiet().run(lambda: x.sum(axis, x.dtype, keepdims=keepdims))

@@ -46,9 +46,7 @@ def _partial_product(run: Run, wide: np.dtype, biases: int, a: Any, b: Any) -> n
 
 
 def _rounded(dtype: np.dtype, total: np.ndarray, bias: Any = None) -> np.ndarray:
-    if bias is not None:
-        total = ab.quiet().run(np.add, total, bias.astype(total.dtype))
-    return ab.quiet().run(total.astype, dtype, copy=False)
+    return ab.quiet().run(lambda: np.asarray(total if bias is None else total + bias, dtype))
 
 
 def quantized_linear(
