@@ -113,6 +113,10 @@ class Backend:
         """Whether the values of ``x`` can be read now without stalling a device or a compiler."""
         return True
 
+    def tracing(self) -> bool:
+        """Whether a compiler is reading this very Python code, and would compile observers too."""
+        return False
+
     def extremes(self, x: Array) -> tuple[int, int]:
         """The least and the greatest value of a readable integer array that is not empty."""
         return int(self.namespace.min(x)), int(self.namespace.max(x))

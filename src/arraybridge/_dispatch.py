@@ -70,7 +70,7 @@ class Operation:
 
     def run(self, route: Route, *args: Any, **kwargs: Any) -> Any:
         """Compute the result for checked arguments."""
-        if watching or route.lists:
+        if (watching and not route.backend.tracing()) or route.lists:
             result = _observed(Call(self, route, args, kwargs))
             return result.tolist() if route.lists else result
         for kernel in route.functions[self.name]:
