@@ -46,4 +46,6 @@ def crosscheck(
     for row in (finished.row for finished in runs):
         if not row.steps and not row.baseline:
             row.not_checked = "no operation was judged, and there are no two results to compare"
+        elif not row.steps and not row.notes:
+            row.notes.append("no operation was seen, so only the end result is compared")
     return Report([row for row, _ in chosen])

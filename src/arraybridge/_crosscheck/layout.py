@@ -54,13 +54,14 @@ def lay_out(values: np.ndarray, layout: Layout, place: Place) -> Array:
     whole.flags.writeable = layout.writable or not native
 
     x = from_host(whole, place, copy=False)
-    if shape != dense.shape:
-        x = x[window]
-    if order != sorted(order):
-        x = xp.permute_dims(x, inverse(order))
-    if flipped:
-        x = xp.flip(x, axis=flipped)
-    return x if core.shape == values.shape else xp.broadcast_to(x, values.shape)
+    with place.route.backend.device_scope(x):
+        if shape != dense.shape:
+            x = x[window]
+        if order != sorted(order):
+            x = xp.permute_dims(x, inverse(order))
+        if flipped:
+            x = xp.flip(x, axis=flipped)
+        return x if core.shape == values.shape else xp.broadcast_to(x, values.shape)
 
 
 def _surroundings(shape: tuple[int, ...], strides: list[int]) -> tuple[tuple[int, ...], int]:

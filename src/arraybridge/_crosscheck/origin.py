@@ -45,7 +45,7 @@ def layer(roots: Sequence[Module] = ()) -> str:
                 running[id(owner)] = owner  # type: ignore[assignment]
     named: list[tuple[str, Module]] = []
     for module in reversed(running.values()):
-        parents = [*reversed(named), *(("", root) for root in roots)]
+        parents = [*named[-1:], *([("", root) for root in roots] or named[:1])]
         paths = (_find(module, parent, path) for path, parent in parents)
         found = next((path for path in paths if path is not None), None)
         # A layer that came in as an argument, such as a cache, goes by its caller's name.

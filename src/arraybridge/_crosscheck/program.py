@@ -88,7 +88,11 @@ class Program:
 
         parts = map_arrays(self.parts, convert, also=_stands_for_array)
         parts = rebuild(parts, _fresh_generator)
-        call = partial(parts["fn"], *parts["args"], **parts["keywords"])
+
+        def call() -> Any:
+            with place.route.backend.device_scope(from_host(np.zeros(1, bool), place, copy=False)):
+                return parts["fn"](*parts["args"], **parts["keywords"])
+
         return Instance(call, _outermost_layers(parts))
 
     def _adopt(self, numbers: list[Any], place: Place) -> Array:

@@ -70,11 +70,10 @@ def _children(node: Any) -> dict[str, Any]:
     elif dataclasses.is_dataclass(node) and not isinstance(node, type):
         held = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     if isinstance(node, KVCache) and node.keys is not None:
-        # Places that are not in use hold whatever another continuation left there.
-        used = to_host(node.visible)[..., None, :, None]
-        for name in "keys", "values":
-            buffer = to_host(held[name])
-            held[name] = np.where(used, buffer, np.zeros((), buffer.dtype))
+        # The places past its length hold whatever another continuation left there.
+        used = slice(min(int(to_host(node.length)), node.capacity))
+        held["keys"], held["values"] = node.keys[..., used, :], node.values[..., used, :]
+        held["visible"] = node.visible[..., used]
     return {f".{name}": child for name, child in held.items()}
 
 
