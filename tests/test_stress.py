@@ -30,7 +30,8 @@ def test_the_workers_of_a_data_loader(python):
 
         data = list(torch.zeros(8, 1 << 17))
         prepare(data)  # the parent's threads exist before the fork
-        loader = torch.utils.data.DataLoader(data, 2, num_workers=2, collate_fn=prepare, timeout=200)
+        workers = {"num_workers": 2, "collate_fn": prepare, "timeout": 200}
+        loader = torch.utils.data.DataLoader(data, 2, **workers)
         results = [result for pair in loader for result in pair]
         assert len(results) == 8 and all((result == 2.0**-17).all() for result in results)
     """)

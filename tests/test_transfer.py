@@ -1,3 +1,5 @@
+import gc
+import weakref
 from collections import namedtuple
 
 import numpy as np
@@ -66,3 +68,12 @@ def test_values_that_do_not_fit_an_integer_dtype_raise(values):
 def test_bad_input_is_named(thing, dtype, words):
     with pytest.raises(TypeError, match=words):
         ab.to(thing, "python", dtype=dtype)
+
+
+def test_a_moved_model_is_freed_with_its_last_reference():
+    gc.disable()
+    try:
+        weight = weakref.ref(ab.to(ab.Linear(2, 2), "numpy", dtype="float64").weight)
+        assert weight() is None
+    finally:
+        gc.enable()

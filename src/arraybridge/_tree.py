@@ -137,38 +137,42 @@ def inventory(thing: Any) -> Inventory:
 
 
 KEEP: Any = object()
+Replace = Callable[[str, Any, bool], Any]
 
 
-def rebuild(thing: Any, replace: Callable[[str, Any, bool], Any]) -> Any:
+def rebuild(thing: Any, replace: Replace) -> Any:
     """Copy layers and containers, without calling ``__init__``. What was shared stays shared.
 
     ``replace(path, node, in_layer)`` gives a node's replacement, or `KEEP` to look inside it.
     """
-    done: dict[int, Any] = {}
+    return _rebuild(thing, "", False, replace, {})
 
-    def visit(path: str, node: Any, in_layer: bool) -> Any:
-        if id(node) in done:
-            return done[id(node)]
-        if (new := replace(path, node, in_layer)) is KEEP:
-            new = node
-            if isinstance(node, Module):
-                new = done[id(node)] = object.__new__(type(node))
-                vars(new).update(inside(path, node, True))
-                note = getattr(node, "_note", None)
-                if isinstance(note, Transpose) and note.weight is vars(new).get("weight"):
-                    new._note = note
-            elif isinstance(node, dict):
-                new = done[id(node)] = node.copy()
-                new.update(inside(path, node, in_layer))
-            elif isinstance(node, list | tuple):
-                new = getattr(node, "_make", type(node))(inside(path, node, in_layer).values())
-        done[id(node)] = new
-        return new
 
-    def inside(path: str, node: Any, in_layer: bool) -> dict[Any, Any]:
-        return {k: visit(_join(path, k), child, in_layer) for k, child in _children(node).items()}
+def _rebuild(node: Any, path: str, in_layer: bool, replace: Replace, done: dict[int, Any]) -> Any:
+    # A closure that called itself would be a cycle, and hold a model's copy until a collection.
+    if id(node) in done:
+        return done[id(node)]
 
-    return visit("", thing, False)
+    def inside() -> dict[Any, Any]:
+        within = in_layer or isinstance(node, Module)
+        children = _children(node).items()
+        return {k: _rebuild(child, _join(path, k), within, replace, done) for k, child in children}
+
+    if (new := replace(path, node, in_layer)) is KEEP:
+        new = node
+        if isinstance(node, Module):
+            new = done[id(node)] = object.__new__(type(node))
+            vars(new).update(inside())
+            note = getattr(node, "_note", None)
+            if isinstance(note, Transpose) and note.weight is vars(new).get("weight"):
+                new._note = note
+        elif isinstance(node, dict):
+            new = done[id(node)] = node.copy()
+            new.update(inside())
+        elif isinstance(node, list | tuple):
+            new = getattr(node, "_make", type(node))(inside().values())
+    done[id(node)] = new
+    return new
 
 
 def map_arrays(

@@ -13,13 +13,13 @@ from typing import IO, Any, NamedTuple, Self
 import numpy as np
 
 from .. import __version__
-from .._files.tensors import _DTYPES, PathLike, _replacing
+from .._files.tensors import STORED_DTYPES, PathLike, replacing
 from .._registry import specs
 from . import format
 from .capture import Capture
 from .layout import layout_of, memory_order
 
-_CODES = {name: code for code, name in _DTYPES.items()}
+_CODES = {name: code for code, name in STORED_DTYPES.items()}
 _CHUNK = 1 << 20
 
 
@@ -126,7 +126,7 @@ class Writer:
             header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": offsets}
         text = json.dumps(header, separators=(",", ":")).encode()
         text += b" " * (-len(text) % 8)
-        with _writing(self.path), _replacing(self.path) as draft, draft.open("wb") as file:
+        with _writing(self.path), replacing(self.path) as draft, draft.open("wb") as file:
             file.write(len(text).to_bytes(8, "little") + text)
             for _, _, source, start, size in map(tensors.__getitem__, names):
                 source.seek(start)

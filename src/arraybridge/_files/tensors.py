@@ -17,7 +17,7 @@ from .._tree import Blank
 
 PathLike = str | os.PathLike[str]
 
-_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
+STORED_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}"
     for kind, least in [("int", 8), ("uint", 8), ("float", 16)]
     for bits in (8, 16, 32, 64)
@@ -47,10 +47,12 @@ def open_tensors(path: PathLike) -> Iterator[Any]:
 def describe(reader: Any, name: str) -> Blank:
     """A tensor's shape and dtype, from the header alone."""
     entry = reader.get_slice(name)
-    if (dtype := entry.get_dtype()) not in _DTYPES:
-        raise FileFormatError(f"{name} has dtype {dtype}; arraybridge reads {', '.join(_DTYPES)}")
+    if (dtype := entry.get_dtype()) not in STORED_DTYPES:
+        raise FileFormatError(
+            f"{name} has dtype {dtype}; arraybridge reads {', '.join(STORED_DTYPES)}"
+        )
     # safetensors can read bfloat16 only once NumPy has been taught it.
-    return Blank(tuple(entry.get_shape()), host_dtype(_DTYPES[dtype]).name)
+    return Blank(tuple(entry.get_shape()), host_dtype(STORED_DTYPES[dtype]).name)
 
 
 def write_tensors(
@@ -58,11 +60,11 @@ def write_tensors(
 ) -> None:
     """Write host arrays of any layout. Until the new file is whole, the old one stays."""
     for name, x in tensors.items():
-        if x.dtype.name not in _DTYPES.values() or name == "__metadata__":
+        if x.dtype.name not in STORED_DTYPES.values() or name == "__metadata__":
             raise TypeError(f"safetensors cannot store {name!r} with dtype {x.dtype.name}")
     # safetensors takes the bytes as they lie in memory.
     dense = {name: np.asarray(x, x.dtype.name, order="C") for name, x in tensors.items()}
-    with _replacing(Path(path)) as draft:
+    with replacing(Path(path)) as draft:
         try:
             save_file(dense, draft, metadata)
         except SafetensorError as error:
@@ -70,7 +72,8 @@ def write_tensors(
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the place of ``path`` if the block ends well."""
     path = path.resolve()  # write through a link
     if path.exists() and not path.is_file():
         raise IsADirectoryError(f"{path} is not a file; give a name such as model.safetensors")
