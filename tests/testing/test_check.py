@@ -132,3 +132,12 @@ assert not {"torch", "jax", "dask", "numba", "scipy"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_guide_shows_the_example_plugin_as_it_is(pytestconfig):
+    root = pytestconfig.rootpath
+    guide = (root / "docs/add-a-device.md").read_text(encoding="utf-8")
+    plugin = (root / "examples/plugin/arraybridge_acme.py").read_text(encoding="utf-8")
+    assert len(plugin.splitlines()) <= 40
+    assert plugin[plugin.index("import arraybridge") :] in guide
+    assert (root / "examples/plugin/test_acme.py").read_text(encoding="utf-8") in guide

@@ -77,7 +77,7 @@ def test_softmax_agrees_with_decimals(x):
 def test_norms_agree_with_decimals(x, mean):
     x = x + mean
     values, eps = decimals(x), Decimal(2) ** -10
-    centred = [v - sum(values) / 4 for v in values]
+    centred = [sum(v - other for other in values) / 4 for v in values]
     for op, row, more in (("layer_norm", centred, (None,)), ("rms_norm", values, ())):
         size = (sum(v * v for v in row) / 4 + eps).sqrt()
         expected = expect(op, (x, None, *more), {"eps": float(eps)}, strict=True)

@@ -18,7 +18,7 @@ NAN, INF = float("nan"), float("inf")
 
 def _matmul() -> Iterator[Numeric]:
     def plain(d: Draw, n: int, w: int) -> Arguments:
-        return call(d(n, w), d(w, min(n, 512)))
+        return call(d(n, w), d(w, min(n, w)))
 
     def small(d: Draw, *shape: int) -> Any:
         return d.ids(11, *shape, dtype=d.dtype.name)
@@ -96,6 +96,7 @@ def _linear() -> Iterator[Numeric]:
             for count in (1, 7, 35):
                 build = rows(count, weight=half, out_in=out_in)
                 yield from add(f"{count} rows, {order}, {half} weight", build, SINGLE, size=(7, 67))
+    yield from add("half weight", rows(4, weight="bfloat16"), ("float64",))
     yield from add(
         "subnormal half weight",
         lambda d, n, w: call(d(4, w), d(w, n, scale=1e-6, dtype="float16")),
@@ -123,7 +124,9 @@ def _linear() -> Iterator[Numeric]:
 
 
 def _quantized_linear() -> Iterator[Numeric]:
-    def rows(bits: int, *leading: int, bias: bool = True, nan: bool = False) -> Builder:
+    def rows(
+        bits: int, *leading: int, bias: bool = True, nan: bool = False, scale: str = "float32"
+    ) -> Builder:
         def build(d: Draw, n: int, w: int) -> Arguments:
             group = 64 if bits == 8 else 32
             groups = -(-w // group)
@@ -135,7 +138,7 @@ def _quantized_linear() -> Iterator[Numeric]:
                 halves = (codes + 8).astype(np.uint8).reshape(n, groups, 2, 16)
                 codes = (halves[:, :, 0] + 16 * halves[:, :, 1]).reshape(n, groups * 16)
             x = d(*leading, w)
-            scales = d(n, groups, scale=1 / top, dtype="float32")
+            scales = d(n, groups, scale=1 / top, dtype=scale)
             return call(put(x, (0, -1), NAN) if nan else x, codes, scales, d(n) if bias else None)
 
         return build
@@ -147,6 +150,7 @@ def _quantized_linear() -> Iterator[Numeric]:
             *add("a part group", rows(bits, 4), size=(7, 67)),
             *add("no bias", rows(bits, 4, bias=False), SINGLE, size=(7, 67)),
             *add("NaN", rows(bits, 4, nan=True), SINGLE, size=(7, 67)),
+            *add("half scales", rows(bits, 4, scale="float16"), SINGLE, size=(7, 67)),
             *add("many rows", rows(bits, 5, 7), SINGLE, size=(7, 67)),
             *add("long sums", rows(bits), SINGLE, size=(3, 3072)),
         ):
@@ -209,6 +213,10 @@ def _attention() -> Iterator[Numeric]:
         mask = put(d.mask(n, k.shape[-2]), np.s_[::2, :2], False)
         return call(q, put(k, (0, 0, 0, 0), NAN), put(v, (0, 1, 1, 0), NAN), mask=mask)
 
+    def blind(d: Draw, n: int, w: int) -> Arguments:
+        q, k, v = heads(d, n, w)
+        return call(put(q, np.s_[:, :, 0], NAN), k, v, mask=put(d.mask(n, k.shape[-2]), 0, False))
+
     def far_below(d: Draw, n: int, w: int) -> Arguments:
         q, k, v = heads(d, n, w, scale=1e6)
         return call(np.abs(q), -np.abs(k), v, mask=d.mask(n, k.shape[-2]))
@@ -233,6 +241,7 @@ def _attention() -> Iterator[Numeric]:
     yield from add("huge scores", lambda d, n, w: call(*heads(d, n, w, scale=1e14)), WIDE)
     yield from add("masked scores far below zero", far_below, WIDE)
     yield from add("a query that sees nothing", masked("S", "T"))
+    yield from add("a NaN query that sees nothing", blind, SINGLE)
     yield from add("mask and causal", masked("S", "T", causal=True), SINGLE)
     yield from add("mask of keys", masked(1, 1, 1, "T"), SINGLE)
     yield from add("mask for each head", masked(1, 4, "S", "T"), SINGLE)

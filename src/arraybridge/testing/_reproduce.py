@@ -13,10 +13,17 @@ _SIZES = ((1, 2), (2, 2), (1, 4), (2, 4), (3, 8), (1, 38))
 _MOST_VALUES = 160
 
 
+def _is_short(case: Numeric) -> bool:
+    """Whether literals can stand for the input. They keep its values, but not its layout."""
+    arrays = case.arguments().arrays()
+    plain = not case.layout and all(x.flags.c_contiguous for x in arrays)
+    return plain and sum(x.size for x in arrays) <= _MOST_VALUES
+
+
 def shrink(case: Numeric, failure: Trial, site: Site, strict: bool) -> tuple[Numeric, Trial]:
-    """The case at the smallest size where the same path still fails."""
-    for size in (*_SIZES, (1, case.size[1])):
-        if size[0] * size[1] < case.size[0] * case.size[1]:
+    """The case at the smallest size that can be spelled out where the same path still fails."""
+    for size in _SIZES:
+        if size[0] * size[1] < case.size[0] * case.size[1] and _is_short(case.resized(*size)):
             with contextlib.suppress(Skip):
                 for trial in trials(case.resized(*size), site, strict):
                     if trial.path == failure.path and not trial.verdict.ok:
@@ -26,10 +33,8 @@ def shrink(case: Numeric, failure: Trial, site: Site, strict: bool) -> tuple[Num
 
 def program(case: Case, path: str, target: str, strict: bool) -> str:
     """Python that shows the failure again, with the input spelled out where it is small."""
-    if isinstance(case, Numeric) and not case.layout:
-        host = case.arguments()
-        if sum(x.size for x in host.arrays()) <= _MOST_VALUES:
-            return _spelled_out(case, path, target)
+    if isinstance(case, Numeric) and _is_short(case):
+        return _spelled_out(case, path or PUBLIC, target)
     flag = ", strict=True" if strict else ""
     lines = [
         "from arraybridge.testing import check",
@@ -56,6 +61,7 @@ def _spelled_out(case: Numeric, path: str, target: str) -> str:
     return "\n".join(
         [
             "from numpy import array, inf, nan",
+            *(["import ml_dtypes"] if any("bfloat16" in text for text in given) else []),
             "import arraybridge as ab",
             *([] if path == PUBLIC else ["from arraybridge.testing import run_kernel"]),
             opening,

@@ -146,6 +146,12 @@ def _rope() -> Iterator[Numeric]:
         "fractional positions",
         lambda d, n, w: call(d(1, n, w), d(n, scale=100, mean=3000, dtype="float32")),
     )
+    for kind in ("uint8", "int64"):
+        yield from add(
+            f"{kind} positions",
+            lambda d, n, w, t=kind: call(d(1, n, w), d.ids(256, n, dtype=t)),
+            SINGLE,
+        )
     yield from add("heads", lambda d, n, w: call(d(2, 2, n, w), steps(n)), SINGLE)
     yield from add(
         "positions for each sequence",
