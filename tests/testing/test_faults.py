@@ -4,11 +4,23 @@ import pytest
 
 import arraybridge as ab
 from arraybridge._reference import judge
+from arraybridge._registry import _changing_plugins, plugins
 from arraybridge.testing import check, run_kernel
 from arraybridge.testing._trial import checked
 from faults import FAULTS
 
 BY_NAME = {fault.name: fault for fault in FAULTS}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _without_numba():
+    """Its thresholds would double the cases, and a fault must be caught without their help."""
+    with _changing_plugins():
+        numba = plugins().manager.unregister(name="numba")
+    yield
+    if numba:
+        with _changing_plugins():
+            plugins().manager.register(numba, "numba")
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
