@@ -9,7 +9,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from asv_runner._aux import update_sys_path
 from asv_runner.discovery import disc_benchmarks
 
 _TURN = 0.004
@@ -38,10 +37,9 @@ def start(site: Path, suite: Path) -> None:
     """Make this process, and those that it starts, import the packages in ``site``."""
     global _suite
     _suite = suite
-    sys.path.insert(0, str(site))
+    sys.path[:0] = str(site), str(suite.parent)
     os.environ["PYTHONPATH"] = str(site)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # asv announces every skip
-    update_sys_path(str(suite))
 
 
 @cache

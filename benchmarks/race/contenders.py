@@ -123,7 +123,8 @@ def _torch_call(work: Work, device: str) -> Callable[[], Any]:
     if work.op.endswith("norm"):
         return partial(getattr(F, work.op), x, x.shape[-1:], *rest, eps=EPS)
     if work.op == "attention":
-        return partial(F.scaled_dot_product_attention, x, *rest, is_causal=True, enable_gqa=True)
+        k, v = rest
+        return partial(F.scaled_dot_product_attention, x, k, v, is_causal=True, enable_gqa=True)
     if work.op.endswith("softmax"):
         return partial(getattr(torch, work.op), x, -1)
     return partial(getattr(torch if work.op == "matmul" else F, work.op), x, *rest)

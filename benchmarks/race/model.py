@@ -129,7 +129,7 @@ def _decode_plain(length: int) -> Entry:
     def stream() -> Iterator[int]:
         ids, start = first, 0
         for _ in range(STEPS + 1):
-            ids, start = model(ids, start).argmax(keepdims=True), start + len(ids)
+            ids, start = model(ids, start).argmax(0, keepdims=True), start + len(ids)
             yield int(ids[0])
 
     return _decoding(stream, logits=partial(model, first, 0))

@@ -50,7 +50,8 @@ def climb(
         at(size)
         try:
             run = prepare(op, size, target, dtype)
-            flops = ab.profile(run).total.flops  # this first call also compiles
+            # This first call also compiles. A lazy target runs calls of its own on other targets.
+            flops = sum(row.flops for row in ab.profile(run).rows if row.target == target)
             last = Rung(size, seconds(run, 0.1 if size in sizes else 0.003), flops)
         except Exception as error:  # one target's fault must not cost the others' figures
             result.stopped, result.failed = f"n = {size}: {type(error).__name__}: {error}", True
