@@ -84,6 +84,7 @@ class TorchBackend(ab.Backend):
             torch.cuda.synchronize(device)
 
     readable = staticmethod(modes.readable)
+    tracing = staticmethod(is_dynamo_compiling)
 
     def extremes(self, x: Tensor) -> tuple[int, int]:
         low, high = x.aminmax()

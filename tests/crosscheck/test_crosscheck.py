@@ -178,7 +178,10 @@ def test_pure_python_is_spared_large_work(monkeypatch):
     assert "too slow" in large.not_checked["python"]
     monkeypatch.undo()
     square = np.ones((700, 700), np.float32)
-    assert "multiply-adds" in ab.crosscheck(ab.matmul, square, square, targets="python").rows[0].not_checked
+    assert (
+        "multiply-adds"
+        in ab.crosscheck(ab.matmul, square, square, targets="python").rows[0].not_checked
+    )
 
 
 def test_where_nan_and_infinity_first_appear():

@@ -71,9 +71,10 @@ class Output:
     text: str
 
 
+FIRST = np.eye(1, 512, dtype=np.float32).reshape(16, 32)
 BUGS = {
     "a thousandth": lambda y, bug: y * (1.001 if bug else 1),
-    "one value": lambda y, bug: y + ab.to(np.eye(1, 512).reshape(16, 32) * bug / 100, ab.target_of(y), dtype="float32"),
+    "one value": lambda y, bug: y + ab.to(FIRST * bug / 100, ab.target_of(y)),
     "beside a mask": lambda y, bug: ab.namespace(y).where(y > 0, y + bug / 100, -1e9),
     "a detour through half": lambda y, bug: y.half().float() if bug else y,
     "nan": lambda y, bug: y * (np.nan if bug else 1),

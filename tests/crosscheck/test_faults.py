@@ -59,7 +59,9 @@ def toys():
     return toy_llama(), toy_gpt2()
 
 
-@pytest.mark.parametrize("fault", [f for f in FAULTS if f.name not in HARMLESS], ids=lambda f: f.name)
+@pytest.mark.parametrize(
+    "fault", [f for f in FAULTS if f.name not in HARMLESS], ids=lambda f: f.name
+)
 def test_a_fault_is_traced(fault):
     with ab.use_plugin(fault.plugin()):
         report = ab.crosscheck(*scene(fault, *toys()), targets=["numpy", "torch:cpu"])

@@ -216,7 +216,9 @@ def test_the_command_runs_a_script_as_python_would(path, tmp_path, command, monk
         "import os, sys\nfrom beside_the_script import ab\nos.chdir('..')\n"
         "print(__name__, sys.argv[1:])\nab.silu([1.0])\nexec(sys.argv[1])"
     )
-    status, out, err = command("record", "--json", "-o", path.name, script, "exit(0)", "-o", "--json")
+    status, out, err = command(
+        "record", "--json", "-o", path.name, script, "exit(0)", "-o", "--json"
+    )
     assert (status, json.loads(out)["operations"]) == (0, 1)
     assert "__main__ ['exit(0)', '-o', '--json']" in err
     assert calls(path)[0].location == f"{script}:5"

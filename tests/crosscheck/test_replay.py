@@ -89,7 +89,9 @@ def test_the_recorded_kernel_runs_even_if_another_now_goes_first(path, plant, mo
         with ab.record(path):
             ab.silu(ab.to(X, "torch:cpu"))
         route = resolve("torch:cpu").route
-        sound = route.kernels["silu"][0]._replace(plugin="sound", function=lambda x: x * x.sigmoid())
+        sound = route.kernels["silu"][0]._replace(
+            plugin="sound", function=lambda x: x * x.sigmoid()
+        )
         monkeypatch.setitem(route.kernels, "silu", (sound, *route.kernels["silu"]))
         assert replay(path, "torch:cpu").rows[1].failures[0].kernel == "planted"
 
@@ -198,9 +200,9 @@ def test_small_operands_cannot_ask_for_a_vast_result(path):
 
 
 HOSTILE = [
-    None, True, 0, 1, -1, 2, 2**31, 2**62, -(2**62), 10**400, 0.5, float("nan"), 1e308, "", "x" * 2000,
-    "\x1b[2J", "\ud800", "calls", "object", "bool", "int64", "float64", "bfloat16", "attention",
-    "matmul", [], [0], [1] * 40, [0, 2**60], [2**40, 2**40], [[]], {}, {"x": None},
+    None, True, 0, 1, -1, 2, 2**31, 2**62, -(2**62), 10**400, 0.5, float("nan"), 1e308, "",
+    "x" * 2000, "\x1b[2J", "\ud800", "calls", "object", "bool", "int64", "float64", "bfloat16",
+    "attention", "matmul", [], [0], [1] * 40, [0, 2**60], [2**40, 2**40], [[]], {}, {"x": None},
 ]  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -38,7 +39,8 @@ def layer(roots: Sequence[Module] = ()) -> str:
     Names start from one of ``roots``, or else from the outermost layer on the stack.
     """
     running: dict[int, Module] = {}
-    for frame, _ in stack():
+    # Reading this frame's own locals would make a cycle that keeps every caller's arrays alive.
+    for frame, _ in islice(stack(), 1, None):
         if frame.f_code.co_argcount:
             owner = frame.f_locals.get(frame.f_code.co_varnames[0])
             if issubclass(type(owner), Module):
