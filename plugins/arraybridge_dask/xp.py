@@ -15,6 +15,14 @@ float16 = np.float16
 bfloat16 = ml_dtypes.bfloat16
 
 
+def broadcast_to(x: da.Array, /, shape: tuple[int, ...]) -> da.Array:
+    """Dask's own takes the first block of an axis of size 1, which may be an empty one."""
+    for axis in range(x.ndim):
+        if x.shape[axis] == 1:
+            x = _merged(x, axis)
+    return da.broadcast_to(x, shape)
+
+
 def reshape(x: da.Array, /, shape: tuple[Any, ...], *, copy: bool | None = None) -> da.Array:
     """As the standard says. An unknown first size stays first, given as None, NaN or -1."""
     if not math.isnan(x.size):

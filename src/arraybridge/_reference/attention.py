@@ -15,6 +15,8 @@ def attention(
     q: Host, k: Host, v: Host, *, mask: Host | None, causal: bool, scale: float, strict: bool
 ) -> Expected:
     p = Precision(q.dtype)
+    lead = np.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
+    q, k, v = (np.broadcast_to(x, lead + x.shape[-3:]) for x in (q, k, v))
     queries, keys = q.shape[-2], k.shape[-2]
     shape = (*q.shape[:-1], v.shape[-1])
     value, error, free = np.zeros(shape, p.wide), np.zeros(shape, p.wide), np.zeros(shape, bool)

@@ -70,7 +70,7 @@ def calls(rng, dtype):
         "embedding": ("embedding", rng.integers(-1, 7, (5, 2), np.int8), values(6, 3), {}),
         "rope": ("rope", values(3, 2, 5, 4), np.arange(5), {"base": 100.0, "interleaved": False}),
         "grouped": ("attention", values(3, 4, 5, 2), *values(2, 3, 2, 6, 2), causal),
-        "few keys": ("attention", values(2, 5, 2), values(1, 3, 2), values(1, 3, 3), causal),
+        "few keys": ("attention", values(2, 2, 5, 2), values(1, 3, 2), values(1, 3, 3), causal),
         "masked": ("attention", *values(3, 3, 2, 5, 2), causal | {"mask": mask(1, 2, 5, 5)}),
     }  # fmt: skip
 

@@ -1,6 +1,7 @@
 """Real worker processes on loopback."""
 
 import os
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -19,7 +20,11 @@ KINDS = 4
 
 @pytest.fixture(scope="module")
 def client():
-    with start_cluster(LIMIT) as cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        patch.dict(os.environ),  # a cluster leaves its workers' thread limits in ours
+        start_cluster(LIMIT) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 
