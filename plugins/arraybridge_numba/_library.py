@@ -101,7 +101,7 @@ class Library:
     def execute(self, program: Program, *operands: Array) -> Array:
         """Run any program. Subclasses have a shorter way for those with a single ``frame``."""
         plan = program.plan
-        arrays = [self.empty(plan.out), *operands, None]
+        arrays: list[Array] = [self.empty(plan.out), *operands, None]
         for slot, target in plan.copies:
             copy = self.empty(target) if target.slot else arrays[0]
             copy[...] = arrays[slot]

@@ -99,13 +99,11 @@ class Plan:
         A ``bool``, ``str``, ``Fixed`` or None is a constant. ``Axes`` become a ``Walk``, and a
         ``Layout``, ``Scratch``, ``Shared`` or NumPy array a ``Pointer``.
         """
-        kinds, words, tables, scratch = [], [], [], 0
+        kinds, words, scratch = [], [], 0
+        tables: list[int] = []
         for name, field in fields.items():
-            word, detail, table = (
-                0,
-                getattr(field, "dtype", None),
-                FIELDS + len(fields) + len(tables),
-            )
+            word, detail = 0, getattr(field, "dtype", None)
+            table = FIELDS + len(fields) + len(tables)
             if field is None or isinstance(field, bool | str | Fixed):
                 kind, detail = "constant", field
             elif isinstance(field, int):

@@ -14,8 +14,8 @@ class _Dtypes(Mapping[str, np.dtype]):
     """NumPy's dtypes, and bfloat16 from ml_dtypes, which takes long to import."""
 
     def __init__(self) -> None:
-        standard: Any = np.__array_namespace_info__().dtypes()
-        self._known = {**standard, "float16": np.dtype(np.float16), "bfloat16": None}
+        self._known: dict[str, Any] = dict(np.__array_namespace_info__().dtypes())
+        self._known |= {"float16": np.dtype(np.float16), "bfloat16": None}
 
     def __getitem__(self, name: str) -> np.dtype:
         if self._known[name] is None:

@@ -49,7 +49,7 @@ def _score(job: Job, k: Pointer, mask: Pointer | None, count: Value) -> Value:
         keys = [k + minimum(first + j, count - 1) * job.k_step for j in range(lanes)]
         (dots,) = zeros(job, 1, lanes)
         for span in sweep(job.width, lanes):
-            query = job.query[span._replace(count=None)]
+            query = job.query[span.whole]
             for dot, key in zip(dots, keys, strict=True):
                 dot.add(query * key[span])
         span = Span(first, lanes, count - first)
@@ -82,7 +82,7 @@ def _attend(job: Job, head: Value, row: Value, slot: Value, start: Value, count:
         for key in loop(0, count):
             with when(mask[key]) if job.careful and mask else contextlib.nullcontext():
                 part.add(job.scores[key] * (v + key * job.v_step)[span])
-        own = span._replace(count=None)
+        own = span.whole
         result[own] = result[own] * fade + part
 
 
@@ -112,7 +112,7 @@ def attend_by_rows(job: Job, task: Value) -> None:
             out = job.out + job.out_rows(head * job.rows + first + slot)
             factor = reciprocal(job, job.totals[slot])
             for span in sweep(job.value_width, lanes):
-                result = (job.results + slot * job.pitch)[span._replace(count=None)] * factor
+                result = (job.results + slot * job.pitch)[span.whole] * factor
                 out[span] = result
                 check.add(result * 0)
     job.flag.set(spoilt(check))

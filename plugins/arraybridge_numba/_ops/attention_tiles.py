@@ -45,7 +45,7 @@ class _Panel:
         """Past the head's last row, that row repeats."""
         return self.head * self.job.rows + minimum(self.row + i, self.job.rows - 1)
 
-    def _at(self, line: Value, vector: Value | int) -> Span:
+    def _at(self, line: Value | int, vector: Value | int) -> Span:
         return Span(line * self.size + vector * self.lanes, self.lanes)
 
     def start(self) -> None:

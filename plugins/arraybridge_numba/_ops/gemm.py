@@ -37,8 +37,8 @@ def _pack_rows(job: Job, block: Block, start: Value, depth: Value, padded: Value
         row = weight + (start + k) * job.weight_step
         for first in loop(0, whole, width):
             panel = job.panels + first * job.depth + k * width
-            for at in range(0, width, lanes):
-                panel[Span(at, lanes)] = row[Span(first + at, lanes)]
+            for j in range(0, width, lanes):
+                panel[Span(j, lanes)] = row[Span(first + j, lanes)]
         for at in loop(whole, padded, lanes):
             job.panels[_place(job, at, k)] = row[Span(at, lanes, block.columns - at)]
 
@@ -97,5 +97,5 @@ def packed_products(job: Job, task: Value) -> None:
                 for span, total in places:
                     sums[span] = total
             with when(start + depth >= job.k):
-                for i in loop(0, minimum(job.height, block.rows - row)):
-                    block.write(job, row + i, sums + i * job.pitch)
+                for line in loop(0, minimum(job.height, block.rows - row)):
+                    block.write(job, row + line, sums + line * job.pitch)

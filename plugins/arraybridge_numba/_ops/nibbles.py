@@ -18,14 +18,13 @@ VECTORS = 9
 def arrange(job: Job, x: Pointer, steps: Value) -> None:
     lanes = job.machine.lanes(job.real)
     for step in loop(0, steps):
-        inputs, total = x[Span(step * job.step, job.step)], None
+        inputs, vectors = x[Span(step * job.step, job.step)], []
         own = job.arranged + step * (VECTORS * lanes)
         for code in range(8):
             places = (n // 4 * 32 + n % 4 * 4 + code // 2 + code % 2 * 16 for n in range(lanes))
-            vector = shuffle(places, inputs)
-            own[Span(code * lanes, lanes)] = vector * 16.0 ** -(code % 4)
-            total = vector if total is None else total + vector
-        own[Span(8 * lanes, lanes)] = total * -8
+            vectors.append(shuffle(places, inputs))
+            own[Span(code * lanes, lanes)] = vectors[-1] * 16.0 ** -(code % 4)
+        own[Span(8 * lanes, lanes)] = sum(vectors[1:], vectors[0]) * -8
 
 
 def add_step(job: Job, totals: Sequence[Variable], columns: Sequence[Column], step: Value) -> None:

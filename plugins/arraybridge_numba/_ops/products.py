@@ -229,7 +229,8 @@ def plan_quantized_linear(
 ) -> None:
     k, n = x.shape[-1], codes.shape[0]
     plan.result((*x.shape[:-1], n), x.dtype)
-    x, codes, scales, bias = map(plan.packed, (x, codes, scales, bias))
+    x, codes, scales = plan.packed(x), plan.packed(codes), plan.packed(scales)
+    bias = plan.packed(bias)
     m = x.size // k
     product = _Product(plan, x, codes, Axes((), ()), m, k, n, codes.strides[0], bias, scales)
     if m > _FEW_QUANTIZED_ROWS:

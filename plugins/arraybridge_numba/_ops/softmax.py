@@ -131,7 +131,7 @@ def softmax_columns(job: Job, task: Value) -> None:
                 row, result = x + i * job.x_step, out + i * job.inner
                 shown = mask and mask + i * job.mask_step
                 for span in sweep(width, lanes, 2):
-                    own = span._replace(count=None)
+                    own = span.whole
                     top = job.tops[own]
                     if stage == "top":
                         job.tops[own] = maximum(_scores(row, shown, span), top)

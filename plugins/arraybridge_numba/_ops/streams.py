@@ -26,7 +26,7 @@ def _add_tiles(
         for i, totals in enumerate(multiply(job, depth, left, read, len(spans))):
             own = job.recent + (row + i) * job.pitch
             for span, total in zip(spans, totals, strict=True):
-                own[span._replace(count=None)] += total
+                own[span.whole] += total
 
 
 def streamed_products(job: Job, task: Value) -> None:

@@ -47,7 +47,7 @@ def panel_reader(job: Job, panel: Pointer, vectors: int) -> Callable[[Value], li
 def copy_row(job: Job, source: Pointer, target: Pointer, length: Value) -> None:
     """Copy and widen. The target must have room for whole vectors."""
     for span in sweep(length, job.machine.lanes(job.real), 2):
-        target[span._replace(count=None)] = source[span]
+        target[span.whole] = source[span]
 
 
 class Block(NamedTuple):
@@ -78,5 +78,5 @@ class Block(NamedTuple):
         """Add the bias to a row of sums, and round it into the result."""
         out = job.out + (self.row + row) * job.out_step + self.column
         for span in sweep(self.columns, job.machine.lanes(job.real)):
-            total = sums[span._replace(count=None)]
+            total = sums[span.whole]
             out[span] = total + (job.bias + self.column)[span] if job.bias else total

@@ -1,9 +1,13 @@
 """Reading the weights of one output, in order of the inputs, however they are stored."""
 
+from typing import TypeVar
+
 from .._compile import Job
 from .._layout import itemsize
 from .._simd import Span, Value, as_value
 from .tiles import LINE
+
+Count = TypeVar("Count", Value, int)
 
 
 class Column:
@@ -39,6 +43,6 @@ def group_size(dtype: str, lanes: int) -> int:
     return {"int8": 64, "uint8": 32}.get(dtype) or max(LINE // itemsize(dtype), lanes)
 
 
-def stored_bytes(job: Job, inputs: Value | int) -> Value | int:
+def stored_bytes(job: Job, inputs: Count) -> Count:
     """How many bytes the weights of so many inputs take."""
     return inputs // 2 if job.weight.dtype == "uint8" else inputs * job.weight.itemsize

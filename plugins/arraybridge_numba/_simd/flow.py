@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -67,12 +67,18 @@ def loop(start: Number, stop: Number, step: Number = 1) -> Iterator[Value]:
     emit.position_at_end(after)
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """One vector's worth of a row. If ``count`` is given, only that many lanes lie inside it."""
 
     start: Value | int
     lanes: int
     count: Value | None = None
+
+    @property
+    def whole(self) -> Span:
+        """All the lanes, for memory that has room past the end of the row."""
+        return Span(self.start, self.lanes)
 
     @property
     def live(self) -> Value:

@@ -22,7 +22,7 @@ def _fit(function: Callable[[float], float], reach: float, degree: int) -> tuple
             slopes[i] = (slopes[i] - slopes[i - 1]) / (nodes[i] - nodes[i - order])
     terms: list[Fraction] = []
     for node, slope in zip(nodes[::-1], slopes[::-1], strict=True):
-        terms = [a - node * b for a, b in zip([slope, *terms], [*terms, 0], strict=True)]
+        terms = [a - node * b for a, b in zip([slope, *terms], [*terms, Fraction()], strict=True)]
     return tuple(map(float, terms))
 
 

@@ -36,7 +36,7 @@ class Pointer:
         return Pointer(self._address, dtype, self._machine)
 
     def prefetch(self, level: int = 3) -> None:
-        """Ask for a cache line; a bad address is harmless. Level 0 is for data that is read once."""
+        """Ask for a cache line; a bad address is harmless. Level 3 is the nearest cache."""
         call("llvm.prefetch.p0", ir.VoidType(), self._address.raw, _INT(0), _INT(level), _INT(1))
 
     def __getitem__(self, index: Span | Number) -> Value:
