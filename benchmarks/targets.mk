@@ -13,8 +13,8 @@ bench-compare: $(DEV)
 
 # The site is published even if a commit in the range fails, and the failure is still reported.
 bench-history: $(DEV)
-	$(BIN)/python -m asv machine --yes
-	$(MEASURE) -m asv run --skip-existing-successful --show-stderr --bench '$(BENCH)' -- '$(RANGE)'; \
+	$(BIN)/python -m asv machine --yes > /dev/null
+	$(MEASURE) -m asv run --skip-existing-successful --bench '$(BENCH)' -- '$(RANGE)'; \
 	status=$$?; $(BIN)/python -m asv publish && exit $$status
 	@echo "To see the site: $(BIN)/python -m asv preview"
 
