@@ -14,7 +14,7 @@ CORE = sorted((ROOT / "src").rglob("*.py"))
 LAYERS = [
     "_reference _dtypes _quiet _tables _types",
     "_registry _route _plugins _hooks _backend",
-    "_dispatch _operands _transfer _targets _tree _shapes",
+    "_dispatch _repeat _operands _transfer _targets _tree _shapes",
     "_ops",
     "_layers",
     "_files",

@@ -7,7 +7,7 @@ it. A language model's decoding step has few values too, but it has wide rows, a
 from collections.abc import Callable
 from typing import Any
 
-from ._library import Array
+from ._library import Array, Library
 
 Kernel = Callable[..., Any]
 
@@ -20,8 +20,20 @@ LARGE_PRODUCT = 1 << 20
 """Multiplications from which a product runs here even if its weight is small."""
 
 
-def kernels(run: Kernel, size: Callable[[Array], int], target: str) -> dict[str, Kernel]:
-    """Build the kernels around a library's ``run(op, options, *operands)``."""
+def kernels(library: Library, target: str) -> dict[str, Kernel]:
+    """A library's kernels. Each can also prepare a kind of call, for the front end to repeat."""
+    table = _by_size(library.run, library.size)
+    for (kernel, thresholds), prepare in zip(
+        table.items(), _by_size(library.prepare, library.size), strict=True
+    ):
+        vars(kernel).update(thresholds=thresholds, targets={target}, prepare=prepare)
+    found = {kernel.__name__: kernel for kernel in table}
+    vars(found["linear"]).update(narrow_weights={target})
+    return found
+
+
+def _by_size(run: Kernel, size: Callable[[Array], int]) -> dict[Kernel, tuple[int, ...]]:
+    """Functions that pass large calls to ``run(op, options, *operands)``, and their thresholds."""
 
     def softmax(x: Array, axis: Any, *, where: Array) -> Array:
         return NotImplemented if size(x) < LARGE else run("softmax", (axis, False), x, where)
@@ -76,7 +88,7 @@ def kernels(run: Kernel, size: Callable[[Array], int], target: str) -> dict[str,
             return NotImplemented
         return run("quantized_linear", (), x, codes, scales, bias)
 
-    table: dict[Any, tuple[int, ...]] = {
+    return {
         softmax: (LARGE,),
         log_softmax: (LARGE,),
         layer_norm: (WIDE_ROW, LARGE),
@@ -89,7 +101,3 @@ def kernels(run: Kernel, size: Callable[[Array], int], target: str) -> dict[str,
         matmul: (LARGE_WEIGHT,),
         quantized_linear: (LARGE, 2 * LARGE),
     }
-    for kernel, thresholds in table.items():
-        kernel.thresholds, kernel.targets = thresholds, {target}
-    linear.narrow_weights = {target}  # type: ignore[attr-defined]
-    return {kernel.__name__: kernel for kernel in table}

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ._frame import OPERANDS, OUT_OF_MEMORY, WORKSPACE
@@ -21,7 +22,9 @@ Array = Any
 Key = tuple[Any, ...]
 """The operation, a tuple of its options, and (shape, strides, dtype) or None for four operands."""
 
-_MOST_PROGRAMS = 2048
+Call = Callable[[Array, Array, Array, Array], Array]
+
+_MOST_CALLS = 2048
 
 # A fork must not catch another thread inside Numba's import or its compiler, whose locks the
 # child would inherit with nobody to release them.
@@ -29,10 +32,8 @@ _planning = threading.RLock()
 
 
 class Program(NamedTuple):
-    """A plan with what launches it. ``frame`` is 0 unless one launch is all that the call needs."""
+    """A plan with what launches it."""
 
-    frame: int
-    shape: tuple[int, ...]
     launch: Callable[..., int]
     board: int
     plan: Plan
@@ -45,7 +46,7 @@ class Library:
     """Whether `address` gives an ndarray's id, and not the address of its values."""
 
     def __init__(self) -> None:
-        self.programs: dict[Key, Program | None] = {}
+        self.calls: dict[Key, Call] = {}
         self.team: Team | None = None
         self.forked = False
         if hasattr(os, "register_at_fork"):
@@ -55,6 +56,13 @@ class Library:
                 after_in_child=self._after_fork,
             )
 
+    def size(self, x: Array) -> int:
+        raise NotImplementedError
+
+    def describe(self, a: Array, b: Array, c: Array, d: Array) -> tuple[Any, ...] | None:
+        """Return the operands' part of a `Key`, or None to decline them."""
+        raise NotImplementedError
+
     def layout(self, slot: int, shape: Any, strides: Any, dtype: Any) -> tuple[Layout, bool]:
         """Describe an operand, and say whether it can be read where it lies."""
         raise NotImplementedError
@@ -63,6 +71,10 @@ class Library:
         raise NotImplementedError
 
     def address(self, x: Array) -> int:
+        raise NotImplementedError
+
+    def launching(self, program: Program, frame: int) -> Call:
+        """Return `execute` for a row-major result and one frame, spelled out for speed."""
         raise NotImplementedError
 
     def limit(self) -> int:
@@ -77,8 +89,34 @@ class Library:
     def accepts(self, op: str, plan: Plan) -> bool:
         return True
 
+    def run(
+        self, op: str, options: Any, a: Array, b: Array = None, c: Array = None, d: Array = None
+    ) -> Array:
+        call = self.prepare(op, options, a, b, c, d)
+        return call if call is NotImplemented else call(a, b, c, d)
+
+    def prepare(
+        self, op: str, options: Any, a: Array, b: Array = None, c: Array = None, d: Array = None
+    ) -> Call:
+        """Return what runs this kind of call, or ``NotImplemented``."""
+        if (described := self.describe(a, b, c, d)) is None:
+            return NotImplemented
+        key = (op, options, *described)
+        if (call := self.calls.get(key)) is None:
+            call = self._call(program) if (program := self.program(key)) else NotImplemented
+            if len(self.calls) >= _MOST_CALLS:
+                self.calls.clear()
+            self.calls[key] = call
+        return call
+
+    def _call(self, program: Program) -> Call:
+        plan = program.plan
+        if len(plan.addresses) == 1 and plan.out.row_major and not (plan.copies or plan.workspace):
+            return self.launching(program, plan.addresses[0])
+        return partial(self.execute, program)
+
     def program(self, key: Key) -> Program | None:
-        """Plan a kind of call and remember it. None declines it."""
+        """Plan a kind of call. None declines it."""
         with _planning:
             from ._ops import PLANNERS
 
@@ -89,17 +127,11 @@ class Library:
                 layout, readable = self.layout(slot, *description) if description else (None, True)
                 layouts.append(layout if readable or not layout else plan.copy(layout))
             planner, operands = PLANNERS[op]
-            program = None
             if plan.machine.float16 or all(x.dtype != "float16" for x in layouts if x):
                 planner(plan, *layouts[:operands], *options)
-                program = self._ready(plan) if plan.steps and self.accepts(op, plan) else None
-            if len(self.programs) >= _MOST_PROGRAMS:
-                self.programs.clear()
-            self.programs[key] = program
-            return program
+            return self._ready(plan) if plan.steps and self.accepts(op, plan) else None
 
     def execute(self, program: Program, *operands: Array) -> Array:
-        """Run any program. Subclasses have a shorter way for those with a single ``frame``."""
         plan = program.plan
         arrays: list[Array] = [self.empty(plan.out), *operands, None]
         for slot, target in plan.copies:
@@ -147,12 +179,10 @@ class Library:
         assert self.team is not None
         plan.compile()
         self.team.start(plan.threads)
-        plain = len(plan.addresses) == 1 and not plan.copies and not plan.workspace
-        frame = plan.addresses[0] if plain and plan.out.row_major else 0
-        return Program(frame, plan.out.shape, launcher(), self.team.address, plan)
+        return Program(launcher(), self.team.address, plan)
 
     def _after_fork(self) -> None:
         """The child has none of our threads, so it starts its own when it next makes a plan."""
-        self.programs.clear()
+        self.calls.clear()
         self.team, self.forked = None, True
         _planning.release()

@@ -1,18 +1,23 @@
 """The kernels on NumPy arrays."""
 
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ._kernels import kernels
 from ._layout import Layout, dense
-from ._library import Array, Library
+from ._library import Array, Call, Library, Program
 
 
 class NumPy(Library):
     # Python takes over a microsecond to tell an array's address; compiled code just reads it.
     indirect = True
+
+    def size(self, x: Array) -> int:
+        return x.size
+
+    def describe(self, *operands: Array) -> tuple[Any, ...]:
+        return tuple([None if x is None else (x.shape, x.strides, x.dtype) for x in operands])
 
     def layout(self, slot: int, shape: Any, strides: Any, dtype: Any) -> tuple[Layout, bool]:
         if not dtype.isnative or any(stride % dtype.itemsize for stride in strides):
@@ -26,35 +31,18 @@ class NumPy(Library):
     def address(self, x: Array) -> int:
         return id(x)
 
+    def launching(self, program: Program, frame: int) -> Call:
+        (launch, board, plan), limit = program, self.limit()
+        shape, dtype, empty = plan.out.shape, np.dtype(plan.out.dtype), np.empty
+
+        def call(a: Array, b: Array, c: Array, d: Array) -> Array:
+            out = empty(shape, dtype)
+            if flags := launch(frame, board, limit, id(out), id(a), id(b), id(c), id(d), 0):
+                self.settle(program, flags, [out, a, b, c, d, None])
+            return out
+
+        return call
+
 
 library = NumPy()
-_programs, _empty, _UNLIMITED = library.programs, np.empty, library.limit()
-
-
-def run(op: str, options: Any, a: Array, b: Array = None, c: Array = None, d: Array = None) -> Any:
-    """Run a call. A token makes hundreds, so the usual way is spelled out with no helpers."""
-    dtype = a.dtype
-    key = (
-        op,
-        options,
-        (a.shape, a.strides, dtype),
-        None if b is None else (b.shape, b.strides, b.dtype),
-        None if c is None else (c.shape, c.strides, c.dtype),
-        None if d is None else (d.shape, d.strides, d.dtype),
-    )
-    try:
-        program = _programs[key]
-    except KeyError:
-        program = library.program(key)
-    if program is None:
-        return NotImplemented
-    frame, shape, launch, board, _ = program
-    if not frame:
-        return library.execute(program, a, b, c, d)
-    out = _empty(shape, dtype)
-    if flags := launch(frame, board, _UNLIMITED, id(out), id(a), id(b), id(c), id(d), 0):
-        library.settle(program, flags, [out, a, b, c, d, None])
-    return out
-
-
-KERNELS = kernels(run, attrgetter("size"), "numpy")
+KERNELS = kernels(library, "numpy")

@@ -10,22 +10,23 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from arraybridge_torch.modes import eager
+from arraybridge_torch.modes import describe
 
 from ._kernels import Kernel, kernels
 from ._layout import Layout
-from ._library import Array, Library
+from ._library import Array, Call, Library, Program
 
 if TYPE_CHECKING:
     from ._plan import Plan
     from ._team import Team
 
 _CPU = torch.device("cpu")
-_PLAIN = (Tensor, torch.nn.Parameter)
-_threads, _empty, _strided = torch.get_num_threads, torch.empty, torch.strided
 
 
 class Torch(Library):
+    size = staticmethod(Tensor.numel)
+    describe = staticmethod(describe)
+
     def layout(self, slot: int, shape: Any, strides: Any, dtype: Any) -> tuple[Layout, bool]:
         return Layout(slot, tuple(shape), strides, str(dtype).removeprefix("torch.")), True
 
@@ -36,8 +37,26 @@ class Torch(Library):
     def address(self, x: Array) -> int:
         return x.data_ptr()
 
+    def launching(self, program: Program, frame: int) -> Call:
+        launch, board, plan = program
+        shape, threads = plan.out.shape or [()], torch.get_num_threads
+
+        def call(a: Array, b: Array, c: Array, d: Array) -> Array:
+            out = a.new_empty(*shape)
+            flags = launch(
+                frame, board, threads(), out.data_ptr(), a.data_ptr(),
+                0 if b is None else b.data_ptr(),
+                0 if c is None else c.data_ptr(),
+                0 if d is None else d.data_ptr(), 0,
+            )  # fmt: skip
+            if flags:
+                self.settle(program, flags, [out, a, b, c, d, None])
+            return out
+
+        return call
+
     def limit(self) -> int:
-        return _threads()
+        return torch.get_num_threads()
 
     def new_team(self) -> Team:
         from ._team import OpenMPTeam, Team
@@ -52,63 +71,14 @@ class Torch(Library):
         return plan.out.row_major or op in ("gelu", "silu")
 
 
-library = Torch()
-_programs = library.programs
-
-
-def _described(x: Tensor) -> Any:
-    """Return what a plan depends on, or False unless the memory holds all there is to know."""
-    if type(x) not in _PLAIN or not x.is_cpu or x.layout is not _strided or x.is_nested:
-        return False
-    if (x.requires_grad and torch.is_grad_enabled()) or x.is_neg():
-        return False
-    # Wrappers that outlive their transform, and torch's lazy zeros, have no memory.
-    return torch._C._has_storage(x) and x.data_ptr() != 0 and (x.shape, x.stride(), x.dtype)
-
-
-def run(op: str, options: Any, a: Array, b: Array = None, c: Array = None, d: Array = None) -> Any:
-    key = (
-        op,
-        options,
-        _described(a),
-        None if b is None else _described(b),
-        None if c is None else _described(c),
-        None if d is None else _described(d),
-    )
-    try:
-        program = _programs[key]
-    except KeyError:
-        program = None if False in key else library.program(key)
-    if program is None:
-        return NotImplemented
-    frame, shape, launch, board, _ = program
-    if not frame:
-        return library.execute(program, a, b, c, d)
-    out = _empty(*shape, dtype=a.dtype, device=_CPU) if shape else a.new_empty(())
-    flags = launch(
-        frame,
-        board,
-        _threads(),
-        out.data_ptr(),
-        a.data_ptr(),
-        0 if b is None else b.data_ptr(),
-        0 if c is None else c.data_ptr(),
-        0 if d is None else d.data_ptr(),
-        0,
-    )
-    if flags:
-        library.settle(program, flags, [out, a, b, c, d, None])
-    return out
-
-
-def _when_eager(kernel: Kernel) -> Kernel:
+def _on_the_cpu(kernel: Kernel) -> Kernel:
     @functools.wraps(kernel)
     def guarded(x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or not (x.is_cpu and eager(x)):
+        if is_dynamo_compiling() or not x.is_cpu:
             return NotImplemented
         return kernel(x, *args, **kwargs)
 
     return guarded
 
 
-KERNELS = {op: _when_eager(k) for op, k in kernels(run, Tensor.numel, "torch:cpu").items()}
+KERNELS = {op: _on_the_cpu(k) for op, k in kernels(Torch(), "torch:cpu").items()}

@@ -41,10 +41,24 @@ _SMALL = 4096
 _quiet = ab.quiet
 
 
+def _describe(a: np.ndarray, b: Any, c: Any, d: Any) -> Any:
+    try:
+        return (
+            a.shape, a.strides, a.dtype,
+            b is None or (type(b), b.shape, b.strides, b.dtype),
+            c is None or (type(c), c.shape, c.strides, c.dtype),
+            d is None or (type(d), d.shape, d.strides, d.dtype),
+        )  # fmt: skip
+    except AttributeError:
+        return None
+
+
 class NumpyBackend(ab.Backend):
     refused_types = (np.ma.MaskedArray, np.matrix)
     late_dtypes = ("bfloat16",)
     one_device = True
+    describe = staticmethod(_describe)
+    reshape = staticmethod(np.ndarray.reshape)  # type: ignore[assignment]
 
     def __init__(self) -> None:
         super().__init__(np, [np.ndarray])

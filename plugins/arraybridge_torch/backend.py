@@ -83,6 +83,8 @@ class TorchBackend(ab.Backend):
         elif device.type == "cuda" and torch.cuda.is_initialized():
             torch.cuda.synchronize(device)
 
+    describe = staticmethod(modes.describe)
+    reshape = staticmethod(torch.reshape)
     readable = staticmethod(modes.readable)
     tracing = staticmethod(is_dynamo_compiling)
 

@@ -42,6 +42,30 @@ def eager(x: Tensor) -> bool:
     )
 
 
+def describe(a: Tensor, b: Any, c: Any, d: Any) -> tuple[Any, ...] | None:
+    """Each operand's shape, strides and dtype, if all else about it is in the CPU's memory."""
+    if not eager(a):
+        return None
+    described: list[Any] = []
+    try:
+        for x in (a, b, c, d):
+            if x is None:
+                described.append(None)
+            elif (
+                type(x) in PLAIN
+                and x.is_cpu
+                and not (x.requires_grad and torch.is_grad_enabled())
+                and x.data_ptr()  # torch's lazy zeros have none
+                and not x.is_neg()
+            ):
+                described.append((x.shape, x.stride(), x.dtype))
+            else:
+                return None
+    except RuntimeError:  # it is sparse or nested, or a wrapper that outlived its transform
+        return None
+    return tuple(described)
+
+
 def readable(x: Tensor) -> bool:
     """Whether a branch on the values of ``x`` is safe, and stalls no device."""
     return x.is_cpu and eager(x)

@@ -1,7 +1,7 @@
 """What arraybridge needs to know about an array library."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +39,11 @@ class Backend:
 
     compiles: bool = False
     """Whether portable bodies should go through `compile`."""
+
+    describe: Callable[[Any, Any, Any, Any], Hashable] | None = None
+    """Lets a call skip the checks that an earlier one passed. It gets an array of this library and
+    three unchecked operands or None. It returns None, or a key that is equal only for operands that
+    differ in nothing but their values."""
 
     def __init__(self, namespace: Any, array_types: Iterable[type]) -> None:
         self.namespace = namespace
@@ -100,6 +105,10 @@ class Backend:
     def to_device(self, x: Array, device: Device) -> Array:
         """Move an array to another device of the same library."""
         return x.to_device(device)
+
+    def reshape(self, x: Array, shape: tuple[Any, ...]) -> Array:
+        """The namespace's ``reshape``, for a library that has a cheaper way to call it."""
+        return self.namespace.reshape(x, shape)
 
     def synchronize(self, device: Device) -> None:
         """Wait until the device has done all the work that was queued."""

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from numbers import Number
+from operator import is_
 from typing import Any
 
 from ._dtypes import HALVES
@@ -12,22 +14,36 @@ from ._operands import Role, reconcile
 from ._plugins import Kernel
 from ._quiet import quiet
 from ._registry import backend_name, routes
+from ._repeat import MOST_KNOWN, repeater
 from ._route import Route
-from ._types import Array
+from ._types import Array, Checked
 
 PORTABLE = "portable"
 """Stands in place of a plugin's name where the portable body took a call."""
 
 operations: dict[str, "Operation"] = {}
 
+_PLAIN = (Number, tuple, type(None))
+
 
 class Operation:
-    """An operation's operands and its portable body, which gets a `Route` and checked arguments."""
+    """An operation's operands, its checks and its portable body.
+
+    ``check`` gets a `Route`, the operands and the settings, and returns a kernel's arguments. It
+    may give an operand more axes, but reads no values. ``body`` gets a `Route` and those arguments.
+    """
 
     def __init__(
-        self, name: str, body: Callable[..., Array], *, widens: bool = True, **roles: Role
+        self,
+        name: str,
+        check: Callable[..., Checked],
+        body: Callable[..., Array],
+        *,
+        widens: bool = True,
+        **roles: Role,
     ) -> None:
         self.name = name
+        self.check = check
         self.body = body
         self.widens = widens
         """Whether the body does arithmetic, and so runs in float32 for half precision."""
@@ -37,6 +53,36 @@ class Operation:
             (frozenset(r.ready), r.promotes, r.narrow, r.optional) for r in self._roles
         ]
         operations[name] = self
+
+    def call(
+        self, settings: tuple[Any, ...], a: Any, b: Any = None, c: Any = None, d: Any = None
+    ) -> Any:
+        """Check and run a call, given as the user gave it."""
+        key = None
+        if not watching and (name := backend_name(type(a))):
+            home = routes[name]
+            if home.describe and (described := home.describe(a, b, c, d)):
+                key = (self, settings, described)
+                try:
+                    repeat = home.known.get(key)
+                except TypeError:  # a setting is a list or an array
+                    key = repeat = None
+                if repeat:
+                    return repeat(a, b, c, d)
+
+        given = (a, b, c, d)[: len(self._roles)]
+        route, operands = self.gather(*given)
+        args, kwargs = self.check(route, *operands, *settings)
+        if key and route is home and all(map(is_, given, operands)):
+            candidates: list[Any] = [*route.functions[self.name], partial(self.portable, route)]
+            if repeat := repeater(candidates, [*self.roles], given, args, kwargs):
+                if len(route.known) >= MOST_KNOWN:
+                    route.known.clear()
+                # A setting that is a tensor is hashed by its identity, and could change.
+                if all(isinstance(setting, _PLAIN) for setting in settings):
+                    route.known[key] = repeat
+                return repeat(a, b, c, d)
+        return self.run(route, *args, **kwargs)
 
     def gather(self, *values: Any) -> tuple[Route, tuple[Array, ...]]:
         """The route of a call, and its operands with lists converted and dtypes promoted."""

@@ -235,11 +235,12 @@ def _changing_plugins() -> Iterator[None]:
                 _backends.pop(name, None)
 
 
-def _renew_lock() -> None:
+def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = threading.RLock()  # another thread may have held it
+    for route in routes.values():
+        route.known.clear()  # a prepared kernel may count on the parent's threads
 
 
 if sys.platform != "win32":
-    # Another thread may hold the lock at the moment of a fork.
-    os.register_at_fork(after_in_child=_renew_lock)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -32,6 +32,9 @@ class Route:
         """Whether the caller gave only lists, and so gets lists back."""
         self.xp = backend.namespace
         self.device_of = backend.device_of
+        self.describe = backend.describe
+        self.known: dict[Hashable, Callable[..., Array]] = {}
+        """By operation, settings and description: how to repeat a call that passed its checks."""
         self.dtypes = backend.dtypes(None)
         self._early = {n: self.dtypes[n] for n in self.dtypes if n not in backend.late_dtypes}
         steady = {n: d for n, d in self._early.items() if n not in backend.switchable_dtypes}
@@ -101,4 +104,5 @@ def _widening(xp: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
         return kernel(x, weight if weight.dtype == x.dtype else xp.astype(weight, x.dtype), bias)
 
     linear.__dict__.update(getattr(kernel, "__dict__", {}))
+    linear.__dict__.pop("prepare", None)  # it would get the narrow weights
     return linear

@@ -10,3 +10,5 @@ Shape: TypeAlias = tuple[Any, ...]
 
 ArrayT = TypeVar("ArrayT")
 T = TypeVar("T")
+Checked: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+"""The positional and the keyword arguments of a kernel."""

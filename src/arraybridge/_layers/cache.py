@@ -1,11 +1,13 @@
 """The keys and values of the tokens that a model has already seen."""
 
 import math
+from operator import is_
 from typing import Any, NamedTuple
 
 from .._dtypes import SIGNED
 from .._operands import FLOAT, MASK, reconcile
-from .._ops.attention import ATTENTION, attention, run_attention
+from .._ops.attention import ATTENTION, attention
+from .._registry import backend_name, routes
 from .._route import Route
 from .._shapes import ShapeError, tidy, unknown
 from .._tree import Module
@@ -18,6 +20,8 @@ class _Claim(NamedTuple):
     length: int
     ticket: list[bool]
     padded: bool
+    step: tuple[Any, Array, Array] = (None, None, None)
+    """The description of the last step's q, k and v, and the buffers that they were checked for."""
 
 
 class KVCache(Module):
@@ -76,6 +80,12 @@ class KVCache(Module):
         which no query will ever see. Going past the capacity raises `IndexError`; where the
         length cannot be read, under a compiler, this and every later result is NaN.
         """
+        described = None
+        if (name := backend_name(type(q))) and (route := routes[name]).describe:
+            described = route.describe(q, k, v, None)
+            if described and keep is None and self._repeats(route, described):
+                return self._in_place(route, q, k, v, None, scale, described)
+        given = (q, k, v)
         route, (q, k, v, keep) = ATTENTION.gather(q, k, v, keep)
         self._check(route, q, k, v)
         if keep is not None:
@@ -84,9 +94,18 @@ class KVCache(Module):
         if writable(q) and writable(k) and writable(v) and (
             self.keys is None or (writable(self.keys) and writable(self.values))
         ):  # fmt: skip
+            described = described if all(map(is_, given, (q, k, v))) else None
             with route.backend.device_scope(k):
-                return self._in_place(route, q, k, v, keep, scale)
+                return self._in_place(route, q, k, v, keep, scale, described)
         return self._by_selection(route, q, k, v, keep, scale)
+
+    def _repeats(self, route: Route, described: Any) -> bool:
+        """Whether a step is like the last one, and so needs no checks."""
+        if (claim := getattr(self, "_note", None)) is None:
+            return False
+        last, keys, values = claim.step
+        unchanged = last == described and keys is self.keys and values is self.values
+        return unchanged and route.backend.writable(keys) and route.backend.writable(values)
 
     def _check(self, route: Route, q: Array, k: Array, v: Array) -> None:
         ks, vs = k.shape, v.shape
@@ -140,7 +159,7 @@ class KVCache(Module):
         return cache
 
     def _in_place(
-        self, route: Route, q: Array, k: Array, v: Array, keep: Any, scale: float | None
+        self, route: Route, q: Array, k: Array, v: Array, keep: Any, scale: Any, described: Any
     ) -> tuple[Array, "KVCache"]:
         xp = route.xp
         keys, values, visible, length = self._buffers(route, k, v)
@@ -160,10 +179,9 @@ class KVCache(Module):
 
         padded = claim.padded or keep is not None
         mask = visible[..., None, None, :stop] if padded else None
-        seen = (q, keys[..., :stop, :], values[..., :stop, :])
-        result = run_attention(route, *seen, mask, True, scale)
+        result = ATTENTION.call((True, scale), q, keys[..., :stop, :], values[..., :stop, :], mask)
         cache = self._next(keys, values, visible, xp.asarray(length + (stop - start)))
-        cache._note = _Claim(stop, [True], padded)
+        cache._note = _Claim(stop, [True], padded, (described, keys, values))
         return result, cache
 
     def _by_selection(

@@ -6,7 +6,7 @@ from typing import Any
 from .._dispatch import Operation
 from .._operands import FLOAT
 from .._route import Route
-from .._types import Array, ArrayT
+from .._types import Array, ArrayT, Checked
 from .settings import flag
 
 # The standard has no erf. With t = 4 / (4 + a), the normal tail beyond a >= 0 is
@@ -37,8 +37,7 @@ def gelu(x: ArrayT, *, approximate: bool = False) -> ArrayT:
     >>> round(gelu(1.0), 6), round(gelu(1.0, approximate=True), 6)
     (0.841345, 0.841192)
     """
-    route, (values,) = GELU.gather(x)
-    return GELU.run(route, values, approximate=flag("gelu", "approximate", approximate))
+    return GELU.call((approximate,), x)
 
 
 def silu(x: ArrayT) -> ArrayT:
@@ -47,8 +46,11 @@ def silu(x: ArrayT) -> ArrayT:
     >>> silu([0.0, 100.0])
     [0.0, 100.0]
     """
-    route, (values,) = SILU.gather(x)
-    return SILU.run(route, values)
+    return SILU.call((), x)
+
+
+def _check_gelu(route: Route, x: Array, approximate: Any) -> Checked:
+    return (x,), {"approximate": flag("gelu", "approximate", approximate)}
 
 
 def _magnitude(xp: Any, x: Array) -> Array:
@@ -79,5 +81,5 @@ def _silu(route: Route, x: Array) -> Array:
     return x * _sigmoid(route.xp, x)
 
 
-GELU = Operation("gelu", _gelu, x=FLOAT)
-SILU = Operation("silu", _silu, x=FLOAT)
+GELU = Operation("gelu", _check_gelu, _gelu, x=FLOAT)
+SILU = Operation("silu", lambda route, x: ((x,), {}), _silu, x=FLOAT)

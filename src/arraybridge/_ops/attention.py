@@ -7,7 +7,7 @@ from .._dispatch import Operation
 from .._operands import FLOAT, MASK
 from .._route import Route
 from .._shapes import ShapeError, broadcast, check_fits, differ, tidy, unknown
-from .._types import Array, ArrayT
+from .._types import Array, ArrayT, Checked
 from .settings import flag, number
 from .softmax import portable_softmax
 
@@ -36,21 +36,24 @@ def attention(
     >>> attention([[[0.0]]], [[[0.0], [0.0]]], [[[1.0], [2.0]]], causal=True)
     [[[1.5]]]
     """
+    if getattr(q, "ndim", 0) > 2:
+        return ATTENTION.call((causal, scale), q, k, v, mask)
     route, (query, k, v, mask) = ATTENTION.gather(q, k, v, mask)
     headless = len(query.shape) == len(k.shape) == len(v.shape) == 2
     if headless:
         query, k, v = query[None, ...], k[None, ...], v[None, ...]
-    result = run_attention(route, query, k, v, mask, flag("attention", "causal", causal), scale)
+    args, kwargs = _check(route, query, k, v, mask, causal, scale)
+    result = ATTENTION.run(route, *args, **kwargs)
     if headless:
         return result[0] if route.lists else result[0, ...]
     return result
 
 
-def run_attention(
-    route: Route, q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: float | None
-) -> Any:
-    """`attention` on operands that have been gathered."""
-    q, k, v = _check(route, q, k, v)
+def _check(
+    route: Route, q: Array, k: Array, v: Array, mask: Any, causal: Any, scale: Any
+) -> Checked:
+    causal = flag("attention", "causal", causal)
+    q, k, v = _aligned(route, q, k, v)
     if mask is not None:
         check_fits("attention", "mask", mask.shape, (*q.shape[:-1], k.shape[-2]))
         if missing := len(q.shape) - len(mask.shape):
@@ -58,10 +61,10 @@ def run_attention(
     scale = (
         (int(q.shape[-1]) or 1) ** -0.5 if scale is None else number("attention", "scale", scale)
     )
-    return ATTENTION.run(route, q, k, v, mask=mask, causal=causal, scale=scale)
+    return (q, k, v), {"mask": mask, "causal": causal, "scale": scale}
 
 
-def _check(route: Route, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
+def _aligned(route: Route, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
     """Check the shapes, and broadcast the axes before the heads."""
     qs, ks, vs = q.shape, k.shape, v.shape
     if len(qs) < 3 or len(ks) < 3 or len(vs) < 3:
@@ -140,4 +143,4 @@ def _grouped(xp: Any, a: Array, b: Array) -> Array:
     return xp.reshape(xp.matmul(stacked, b), (*lead, heads, rows, b.shape[-1]))
 
 
-ATTENTION = Operation("attention", _attention, q=FLOAT, k=FLOAT, v=FLOAT, mask=MASK)
+ATTENTION = Operation("attention", _check, _attention, q=FLOAT, k=FLOAT, v=FLOAT, mask=MASK)

@@ -9,7 +9,7 @@ from .._operands import FLOAT, IDS
 from .._registry import backend_name, shortcuts
 from .._route import Route
 from .._shapes import ShapeError, tidy, unknown
-from .._types import Array, ArrayT
+from .._types import Array, ArrayT, Checked
 
 
 def embedding(ids: Any, table: ArrayT) -> ArrayT:
@@ -26,12 +26,9 @@ def embedding(ids: Any, table: ArrayT) -> ArrayT:
         if result is not NotImplemented:
             return result
 
-    route, (ids, rows) = EMBEDDING.gather(ids, table)
-    if len(rows.shape) != 2 or unknown(rows.shape[0]):
-        raise ShapeError(
-            f"embedding: table has shape {tidy(rows.shape)}, but must be (rows, width) "
-            "with a known number of rows"
-        )
+    # The ids' values are checked, so no call can stand for a later one.
+    route, operands = EMBEDDING.gather(ids, table)
+    (ids, rows), _ = _check(route, *operands)
     count = rows.shape[0]
     if 0 not in ids.shape:
         if count == 0:
@@ -44,6 +41,15 @@ def embedding(ids: Any, table: ArrayT) -> ArrayT:
                     f"whose ids run from 0 to {count - 1}"
                 )
     return EMBEDDING.run(route, ids, rows)
+
+
+def _check(route: Route, ids: Array, table: Array) -> Checked:
+    if len(table.shape) != 2 or unknown(table.shape[0]):
+        raise ShapeError(
+            f"embedding: table has shape {tidy(table.shape)}, but must be (rows, width) "
+            "with a known number of rows"
+        )
+    return (ids, table), {}
 
 
 def _signed(route: Route, ids: Array) -> Array:
@@ -71,4 +77,4 @@ def _embedding(route: Route, ids: Array, table: Array) -> Array:
     return xp.where(good[..., None], rows, xp.full_like(rows, math.nan))
 
 
-EMBEDDING = Operation("embedding", _embedding, widens=False, ids=IDS, table=FLOAT)
+EMBEDDING = Operation("embedding", _check, _embedding, widens=False, ids=IDS, table=FLOAT)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._backend import Backend
 from .._registry import backend_name, route_of, routes
 from .._shapes import ShapeError, tidy
 from .._types import ArrayT
@@ -9,31 +10,33 @@ from .._types import ArrayT
 
 def split_heads(x: ArrayT, head_dim: int) -> ArrayT:
     """Shapes: x ``(..., seq, heads * head_dim)`` -> ``(..., heads, seq, head_dim)``."""
-    xp, shape = _namespace_and_shape(x)
+    backend, shape = _backend_and_shape(x)
     if len(shape) < 2 or head_dim < 1 or shape[-1] % head_dim:
         raise ShapeError(
             f"split_heads: x has shape {tidy(shape)}, but must be (..., seq, heads * {head_dim})"
         )
     heads = shape[-1] // head_dim
     if shape[-2] == 1:
-        return xp.reshape(x, (*shape[:-2], heads, 1, head_dim))
-    return _swap(xp, xp.reshape(x, (*shape[:-1], heads, head_dim)), len(shape) + 1)
+        return backend.reshape(x, (*shape[:-2], heads, 1, head_dim))
+    return _swap(
+        backend.namespace, backend.reshape(x, (*shape[:-1], heads, head_dim)), len(shape) + 1
+    )
 
 
 def merge_heads(x: ArrayT) -> ArrayT:
     """Shapes: x ``(..., heads, seq, head_dim)`` -> ``(..., seq, heads * head_dim)``."""
-    xp, shape = _namespace_and_shape(x)
+    backend, shape = _backend_and_shape(x)
     if len(shape) < 3:
         raise ShapeError(
             f"merge_heads: x has shape {tidy(shape)}, but must be (..., heads, seq, d)"
         )
-    rows = x if shape[-2] == 1 else _swap(xp, x, len(shape))
-    return xp.reshape(rows, (*shape[:-3], shape[-2], shape[-3] * shape[-1]))
+    rows = x if shape[-2] == 1 else _swap(backend.namespace, x, len(shape))
+    return backend.reshape(rows, (*shape[:-3], shape[-2], shape[-3] * shape[-1]))
 
 
-def _namespace_and_shape(x: Any) -> tuple[Any, Any]:
+def _backend_and_shape(x: Any) -> tuple[Backend, Any]:
     name = backend_name(type(x))
-    return (routes[name] if name else route_of(x)).xp, x.shape
+    return (routes[name] if name else route_of(x)).backend, x.shape
 
 
 def _swap(xp: Any, x: Any, rank: int) -> Any:

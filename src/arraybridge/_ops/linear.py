@@ -8,7 +8,7 @@ from .._operands import FLOAT, NUMBER, OPTIONAL_FLOAT, WEIGHT
 from .._registry import LIST_BACKEND, backend_name, shortcuts
 from .._route import Route
 from .._shapes import ShapeError, broadcast, check_vector, differ, tidy
-from .._types import Array, ArrayT
+from .._types import Array, ArrayT, Checked
 
 
 def matmul(a: ArrayT, b: Any, *, strict: bool = False) -> ArrayT:
@@ -27,9 +27,11 @@ def matmul(a: ArrayT, b: Any, *, strict: bool = False) -> ArrayT:
             result = shortcuts[name].small_matmul(a, b)
             if result is not NotImplemented:
                 return result
+    return MATMUL.call((strict,), a, b)
 
-    route, (left, right) = MATMUL.gather(a, b)
-    first, second = left.shape, right.shape
+
+def _check_matmul(route: Route, a: Array, b: Array, strict: bool) -> Checked:
+    first, second = a.shape, b.shape
     if strict and (len(first) != 2 or len(second) != 2):
         raise _misfit(first, second, "strict=True takes two matrices")
     if not first or not second:
@@ -40,7 +42,7 @@ def matmul(a: ArrayT, b: Any, *, strict: bool = False) -> ArrayT:
     if len(first) > 2 and len(second) > 2 and first[:-2] != second[:-2]:
         what = f"matmul: a has shape {tidy(first)} and b {tidy(second)}, whose leading axes"
         broadcast(what, first[:-2], second[:-2])
-    return MATMUL.run(route, left, right)
+    return (a, b), {}
 
 
 def _misfit(first: Any, second: Any, why: str) -> ShapeError:
@@ -67,9 +69,11 @@ def linear(x: ArrayT, weight: Any, bias: Any = None) -> ArrayT:
         result = shortcuts[name].small_linear(x, weight, bias)
         if result is not NotImplemented:
             return result
+    return LINEAR.call((), x, weight, bias)
 
-    route, (rows, weight, bias) = LINEAR.gather(x, weight, bias)
-    shape, matrix = rows.shape, weight.shape
+
+def _check_linear(route: Route, x: Array, weight: Array, bias: Any) -> Checked:
+    shape, matrix = x.shape, weight.shape
     if len(matrix) != 2:
         raise ShapeError(f"linear: weight has shape {tidy(matrix)}, but must be (in, out)")
     if not shape or (shape[-1] != matrix[0] and differ(shape[-1], matrix[0])):
@@ -79,7 +83,7 @@ def linear(x: ArrayT, weight: Any, bias: Any = None) -> ArrayT:
         )
     if bias is not None:
         check_vector("linear", "bias", bias, matrix[1])
-    return LINEAR.run(route, rows, weight, bias)
+    return (x, weight, bias), {}
 
 
 def _linear(route: Route, x: Array, weight: Array, bias: Array | None = None) -> Array:
@@ -87,5 +91,5 @@ def _linear(route: Route, x: Array, weight: Array, bias: Array | None = None) ->
     return product if bias is None else product + bias
 
 
-MATMUL = Operation("matmul", _matmul, a=NUMBER, b=NUMBER)
-LINEAR = Operation("linear", _linear, x=FLOAT, weight=WEIGHT, bias=OPTIONAL_FLOAT)
+MATMUL = Operation("matmul", _check_matmul, _matmul, a=NUMBER, b=NUMBER)
+LINEAR = Operation("linear", _check_linear, _linear, x=FLOAT, weight=WEIGHT, bias=OPTIONAL_FLOAT)

@@ -7,7 +7,7 @@ from .._dispatch import Operation
 from .._operands import FLOAT, OPTIONAL_FLOAT
 from .._route import Route
 from .._shapes import ShapeError, check_vector
-from .._types import Array, ArrayT
+from .._types import Array, ArrayT, Checked
 from .settings import number
 
 
@@ -19,11 +19,7 @@ def layer_norm(x: ArrayT, weight: Any = None, bias: Any = None, *, eps: float = 
     >>> layer_norm([1.0, 3.0], eps=0.0)
     [-1.0, 1.0]
     """
-    route, (rows, weight, bias) = LAYER_NORM.gather(x, weight, bias)
-    width = _width("layer_norm", rows)
-    check_vector("layer_norm", "weight", weight, width)
-    check_vector("layer_norm", "bias", bias, width)
-    return LAYER_NORM.run(route, rows, weight, bias, eps=number("layer_norm", "eps", eps, 0.0))
+    return LAYER_NORM.call((eps,), x, weight, bias)
 
 
 def rms_norm(x: ArrayT, weight: Any = None, *, eps: float = 1e-6) -> ArrayT:
@@ -34,9 +30,19 @@ def rms_norm(x: ArrayT, weight: Any = None, *, eps: float = 1e-6) -> ArrayT:
     >>> rms_norm([3.0, -3.0], eps=0.0)
     [1.0, -1.0]
     """
-    route, (rows, weight) = RMS_NORM.gather(x, weight)
-    check_vector("rms_norm", "weight", weight, _width("rms_norm", rows))
-    return RMS_NORM.run(route, rows, weight, eps=number("rms_norm", "eps", eps, 0.0))
+    return RMS_NORM.call((eps,), x, weight)
+
+
+def _check_layer_norm(route: Route, x: Array, weight: Any, bias: Any, eps: Any) -> Checked:
+    width = _width("layer_norm", x)
+    check_vector("layer_norm", "weight", weight, width)
+    check_vector("layer_norm", "bias", bias, width)
+    return (x, weight, bias), {"eps": number("layer_norm", "eps", eps, 0.0)}
+
+
+def _check_rms_norm(route: Route, x: Array, weight: Any, eps: Any) -> Checked:
+    check_vector("rms_norm", "weight", weight, _width("rms_norm", x))
+    return (x, weight), {"eps": number("rms_norm", "eps", eps, 0.0)}
 
 
 def _width(op: str, x: Array) -> Any:
@@ -80,6 +86,11 @@ def _rms_norm(route: Route, x: Array, weight: Any = None, *, eps: float = 1e-6) 
 
 
 LAYER_NORM = Operation(
-    "layer_norm", _layer_norm, x=FLOAT, weight=OPTIONAL_FLOAT, bias=OPTIONAL_FLOAT
+    "layer_norm",
+    _check_layer_norm,
+    _layer_norm,
+    x=FLOAT,
+    weight=OPTIONAL_FLOAT,
+    bias=OPTIONAL_FLOAT,
 )
-RMS_NORM = Operation("rms_norm", _rms_norm, x=FLOAT, weight=OPTIONAL_FLOAT)
+RMS_NORM = Operation("rms_norm", _check_rms_norm, _rms_norm, x=FLOAT, weight=OPTIONAL_FLOAT)

@@ -6,7 +6,7 @@ from .._dispatch import Operation
 from .._operands import CODES, FLOAT, OPTIONAL_FLOAT, SCALES
 from .._route import Route
 from .._shapes import ShapeError, check_vector, tidy, unknown
-from .._types import Array, ArrayT, DType
+from .._types import Array, ArrayT, Checked, DType
 
 GROUP = {8: 64, 4: 32}
 """By bits: how many neighbouring inputs share a scale."""
@@ -26,8 +26,11 @@ def quantized_linear(x: ArrayT, codes: Any, scales: Any, bias: Any = None) -> Ar
 
     Shapes: x ``(..., in)``, scales ``(out, groups)``, bias ``(out,)`` -> ``(..., out)``.
     """
-    route, (rows, codes, scales, bias) = QUANTIZED_LINEAR.gather(x, codes, scales, bias)
-    shape, bits = rows.shape, BITS[route.dtype_name(codes.dtype)]
+    return QUANTIZED_LINEAR.call((), x, codes, scales, bias)
+
+
+def _check(route: Route, x: Array, codes: Array, scales: Array, bias: Any) -> Checked:
+    shape, bits = x.shape, BITS[route.dtype_name(codes.dtype)]
     if not shape or unknown(shape[-1]) or len(codes.shape) != 2:
         raise ShapeError(
             f"quantized_linear: x has shape {tidy(shape)} and codes {tidy(codes.shape)}, "
@@ -41,7 +44,7 @@ def quantized_linear(x: ArrayT, codes: Any, scales: Any, bias: Any = None) -> Ar
         )
     if bias is not None:
         check_vector("quantized_linear", "bias", bias, codes.shape[0])
-    return QUANTIZED_LINEAR.run(route, rows, codes, scales, bias)
+    return (x, codes, scales, bias), {}
 
 
 def stored_shapes(width: int, rows: int, bits: int) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -77,5 +80,6 @@ def _quantized_linear(
 
 
 QUANTIZED_LINEAR = Operation(
-    "quantized_linear", _quantized_linear, x=FLOAT, codes=CODES, scales=SCALES, bias=OPTIONAL_FLOAT
-)
+    "quantized_linear", _check, _quantized_linear,
+    x=FLOAT, codes=CODES, scales=SCALES, bias=OPTIONAL_FLOAT,
+)  # fmt: skip

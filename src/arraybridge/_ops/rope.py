@@ -7,7 +7,7 @@ from .._dtypes import FLOATS
 from .._operands import FLOAT, POSITIONS
 from .._route import Route
 from .._shapes import ShapeError, check_fits, differ, tidy
-from .._types import Array, ArrayT
+from .._types import Array, ArrayT, Checked
 from .settings import flag, number
 
 
@@ -22,8 +22,11 @@ def rope(x: ArrayT, positions: Any, *, base: float = 10000.0, interleaved: bool 
     >>> rope([[[1.0, 0.0]]], [0])
     [[[1.0, 0.0]]]
     """
-    route, (rows, positions) = ROPE.gather(x, positions)
-    shape, given = rows.shape, positions.shape
+    return ROPE.call((base, interleaved), x, positions)
+
+
+def _check(route: Route, x: Array, positions: Array, base: Any, interleaved: Any) -> Checked:
+    shape, given = x.shape, positions.shape
     if len(shape) < 2 or shape[-1] is None or shape[-1] % 2:
         raise ShapeError(f"rope: x has shape {tidy(shape)}, but must be (..., seq, d) with d even")
     if not given or (given[-1] != shape[-2] and differ(given[-1], shape[-2])):
@@ -42,7 +45,7 @@ def rope(x: ArrayT, positions: Any, *, base: float = 10000.0, interleaved: bool 
             check_fits("rope", "positions", given, shape[:-1])
     base = number("rope", "base", base, 1e-30)
     interleaved = flag("rope", "interleaved", interleaved)
-    return ROPE.run(route, rows, positions, base=base, interleaved=interleaved)
+    return (x, positions), {"base": base, "interleaved": interleaved}
 
 
 def _rope(
@@ -64,4 +67,4 @@ def _rope(
     return xp.concat(turned, axis=-1)
 
 
-ROPE = Operation("rope", _rope, x=FLOAT, positions=POSITIONS)
+ROPE = Operation("rope", _check, _rope, x=FLOAT, positions=POSITIONS)

@@ -1,13 +1,14 @@
 """Softmax and its logarithm."""
 
 import math
+from functools import partial
 from typing import Any
 
 from .._dispatch import Operation
 from .._operands import FLOAT, MASK
 from .._route import Route
 from .._shapes import ShapeError, check_fits, tidy
-from .._types import Array, ArrayT
+from .._types import Array, ArrayT, Checked
 
 Axis = int | tuple[int, ...]
 
@@ -21,7 +22,7 @@ def softmax(x: ArrayT, axis: Axis = -1, *, where: Any = None) -> ArrayT:
     >>> softmax([1000, 1000])
     [0.5, 0.5]
     """
-    return _call(SOFTMAX, x, axis, where)
+    return SOFTMAX.call((axis,), x, where)
 
 
 def log_softmax(x: ArrayT, axis: Axis = -1, *, where: Any = None) -> ArrayT:
@@ -30,16 +31,15 @@ def log_softmax(x: ArrayT, axis: Axis = -1, *, where: Any = None) -> ArrayT:
     >>> log_softmax([0.0, 5.0], where=[True, False])
     [0.0, -inf]
     """
-    return _call(LOG_SOFTMAX, x, axis, where)
+    return LOG_SOFTMAX.call((axis,), x, where)
 
 
-def _call(operation: Operation, x: Any, axis: Axis, where: Any) -> Any:
-    route, (x, where) = operation.gather(x, where)
+def _check(op: str, route: Route, x: Array, where: Any, axis: Any) -> Checked:
     if type(axis) is not int or axis != -1 or not x.shape:
-        axis = _check_axis(operation.name, axis, x.shape)
+        axis = _check_axis(op, axis, x.shape)
     if where is not None:
-        check_fits(operation.name, "where", where.shape, x.shape)
-    return operation.run(route, x, axis, where=where)
+        check_fits(op, "where", where.shape, x.shape)
+    return (x, axis), {"where": where}
 
 
 def _check_axis(op: str, axis: Any, shape: Any) -> Axis:
@@ -83,5 +83,7 @@ def _log_softmax(route: Route, x: Array, axis: Axis = -1, *, where: Any = None) 
     return result if where is None else route.xp.where(where, result, -math.inf)
 
 
-SOFTMAX = Operation("softmax", portable_softmax, x=FLOAT, where=MASK)
-LOG_SOFTMAX = Operation("log_softmax", _log_softmax, x=FLOAT, where=MASK)
+SOFTMAX = Operation("softmax", partial(_check, "softmax"), portable_softmax, x=FLOAT, where=MASK)
+LOG_SOFTMAX = Operation(
+    "log_softmax", partial(_check, "log_softmax"), _log_softmax, x=FLOAT, where=MASK
+)

@@ -27,7 +27,7 @@ def check(op, *args, **options):
     elif op == "attention":
         operands, values = (*args, options["mask"]), (options["causal"], options["scale"])
     before = [np.array(x).tobytes() for x in operands if x is not None]
-    result = _numpy.run(name, values, *operands)
+    result = _numpy.library.run(name, values, *operands)
     verdict = judge(op, args, options, result, strict=True)
     assert verdict.ok, verdict.reason
     assert before == [np.array(x).tobytes() for x in operands if x is not None]
@@ -185,7 +185,7 @@ def test_matmul_broadcasts(a, b):
 
 
 def test_matmul_leaves_integers_to_the_library():
-    assert _numpy.run("matmul", (), *np.ones((2, 9, 9), int)) is NotImplemented
+    assert _numpy.library.run("matmul", (), *np.ones((2, 9, 9), int)) is NotImplemented
 
 
 def quantized(seed, k, n, bits):
@@ -244,7 +244,6 @@ def test_other_vector_widths_and_core_counts(vector_bytes, cores, monkeypatch):
     library.team = library.new_team()
     library.team.cores = cores
     monkeypatch.setattr(_numpy, "library", library)
-    monkeypatch.setattr(_numpy, "_programs", library.programs)
     draw = drawer(5)
     check("softmax", draw(500, 101), -1, where=draw(101, dtype=bool))
     check("layer_norm", draw(5, 9001), None, None, eps=1e-5)
