@@ -11,6 +11,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from ._frame import OPERANDS, OUT_OF_MEMORY, WORKSPACE
 from ._layout import Layout, dense
 
@@ -169,7 +171,11 @@ class Library:
         from ._plan import Plan
         from ._simd import host
 
-        self.team = self.team or self.new_team()
+        if self.team is None:
+            self.team = self.new_team()
+            # glibc keeps freed memory only up to twice the largest block that it has seen. With
+            # less, each layer's results are faulted in anew, which is a fifth of a prefill's time.
+            np.empty(16 << 20, np.uint8)
         slots = sum(1 << slot for slot in range(OPERANDS - 1) if present[slot])
         return Plan(host(), self.team.cores, slots if self.indirect else 0)
 

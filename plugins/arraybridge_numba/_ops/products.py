@@ -17,6 +17,7 @@ from .tiles import tile_height
 from .weights import group_size
 
 _FEW_ROWS = 16
+_FEW_STREAMED_ROWS = 12
 _FEW_QUANTIZED_ROWS = 8
 _FEW_COLUMNS = 4
 _PANEL_BYTES = 224 << 10
@@ -156,8 +157,12 @@ class _Product:
         height, width = tile_height(machine, vectors), vectors * self.lanes
         size = np.dtype(real).itemsize
         depth = _even(self.k, _DEPTH_BYTES // size, 64 if self.scales else 16)
+        most = min(max(_PANEL_BYTES // (depth * width * size), 1), 16)
+        if not by_column and self.m <= 64 and self.k <= 16384:
+            # With few rows it pays to read the weights in long runs, and keep the sums waiting.
+            depth, most = _even(self.k, 64, 16), 2048 // (width * size)
         rows, panels = _even(self.m, 768, height), ceil_div(self.n, width)
-        across = ceil_div(panels, min(max(_PANEL_BYTES // (depth * width * size), 1), 16))
+        across = ceil_div(panels, most)
         # Every thread should get the same number of tasks: cut the longer side further.
         others = self.matrices.size * ceil_div(self.m, rows)
         if others * across < 8 * self.plan.cores:
@@ -193,7 +198,7 @@ def _plan_product(plan: Plan, x: Layout, weight: Layout, bias: Layout | None, m:
     product = _Product(plan, x, weight, weight.axes(slice(-2)), m, k, n, step, plan.packed(bias))
     if by_column and k >= 4 * product.lanes and (m <= _FEW_ROWS or n <= _FEW_COLUMNS):
         product.add_dots()
-    elif not by_column and m <= 16:
+    elif not by_column and m <= _FEW_STREAMED_ROWS:
         product.add_streams()
     else:
         product.add_gemm(by_column=by_column)

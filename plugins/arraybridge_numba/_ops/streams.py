@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .._compile import Job
 from .._simd import Pointer, Span, Value, constant, loop, minimum
-from .tiles import LINE, Block, copy_row, multiply
+from .tiles import Block, copy_row, multiply
 
 ROUND = 1024  # inputs after which the running sums are put by, so that long sums stay accurate
 
@@ -16,9 +16,8 @@ def _add_tiles(
     job: Job, block: Block, weight: Pointer, k: Value, depth: Value, spans: Sequence[Span]
 ) -> None:
     def read(i: Value) -> list[Value]:
+        # Prefetching the next rows evicts these, where a row is a multiple of a page long.
         row = weight + i * job.weight_step
-        for at in range(0, len(spans) * spans[0].lanes, LINE // weight.itemsize):
-            (row + job.depth * job.weight_step + spans[0].start + at).prefetch()
         return [row[span].to(job.real) for span in spans]
 
     for row in loop(0, block.rows, job.height):
