@@ -18,6 +18,8 @@ WIDE_ROW, WIDE_ACTIVATION, WIDE_HEAD = 512, 1024, 64
 LARGE_WEIGHT = 1 << 15
 LARGE_PRODUCT = 1 << 20
 """Multiplications from which a product runs here even if its weight is small."""
+_WRITE = 16
+"""Writing a result with its bias costs a library about as much as this many multiplications."""
 
 
 def kernels(library: Library, target: str) -> dict[str, Kernel]:
@@ -74,7 +76,9 @@ def _by_size(run: Kernel, size: Callable[[Array], int]) -> dict[Kernel, tuple[in
         return run("attention", (causal, scale), q, k, v, mask)
 
     def linear(x: Array, weight: Array, bias: Array) -> Array:
-        if size(weight) < LARGE_WEIGHT and size(x) * weight.shape[1] < LARGE_PRODUCT:
+        inputs, outputs = weight.shape
+        work = size(x) // inputs * outputs * (inputs + _WRITE)
+        if inputs * outputs < LARGE_WEIGHT and work < LARGE_PRODUCT:
             return NotImplemented
         return run("linear", (), x, weight, bias)
 

@@ -36,8 +36,8 @@ class _Dtypes(Mapping[str, np.dtype]):
 
 _DTYPES = _Dtypes()
 _FLOAT32, _FLOAT64 = _DTYPES["float32"], _DTYPES["float64"]
-_SMALL = 4096
-"""Up to this many values in the right operand, no kernel beats one call of BLAS."""
+_SMALL, _LITTLE_WORK = 1 << 15, 1 << 19
+"""Below these values in the right operand and multiplications, no kernel beats one call of BLAS."""
 _quiet = ab.quiet
 
 
@@ -83,9 +83,11 @@ class NumpyBackend(ab.Backend):
         if dtype is b.dtype and (dtype is _FLOAT32 or dtype is _FLOAT64):
             # dot takes half the time of matmul to start, but treats a lone value as a scalar,
             # and BLAS skips a product with a zero scalar even where it should be NaN.
-            if a.ndim == 2 == b.ndim and 1 < b.size <= _SMALL and len(b) > 1:
+            if a.ndim == 2 == b.ndim:
+                if not 1 < len(b) <= (size := b.size) < _SMALL or len(a) * size >= _LITTLE_WORK:
+                    return NotImplemented
                 multiply: Any = np.ndarray.dot
-            elif 1 < a.size <= _SMALL and b.size <= _SMALL and (a.ndim > 1 or b.ndim > 1):
+            elif 1 < a.size <= 4096 and b.size <= 4096 and (a.ndim > 1 or b.ndim > 1):
                 multiply = np.matmul
             else:
                 return NotImplemented
@@ -96,7 +98,7 @@ class NumpyBackend(ab.Backend):
         return NotImplemented
 
     def small_linear(self, x: np.ndarray, weight: np.ndarray, bias: Any) -> Any:
-        if not (weight.size <= _SMALL and x.size <= _SMALL and weight.ndim == 2):
+        if not (weight.size < _SMALL and weight.ndim == 2):
             return NotImplemented
         dtype, (inputs, outputs) = x.dtype, weight.shape
         if (
@@ -104,6 +106,7 @@ class NumpyBackend(ab.Backend):
             and (dtype is _FLOAT32 or dtype is _FLOAT64)
             and x.ndim
             and x.shape[-1] == inputs > 1
+            and x.size * outputs < _LITTLE_WORK
             and (
                 bias is None
                 or (type(bias) is type(x) and bias.dtype is dtype and bias.shape == (outputs,))

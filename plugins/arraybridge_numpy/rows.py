@@ -1,6 +1,7 @@
 """Row operations as the plain formula, worked in place. The portable body takes the hard rows."""
 
 import math
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ _LEAST_EPS = 1e-30
 _SHORT_SUM = 512
 _CACHED = 1 << 15
 """A formula of many passes works on this many values at a time, which stay in the cache."""
+_STEPS = 512
+_FIRST_STEP, _LAST_STEP = -15 * _STEPS, 6 * _STEPS
+"""GELU's table has this many steps to the unit. Beyond its ends float32 holds just 0 and 1."""
 
 
 def _shifted(x: np.ndarray, axis: Any) -> np.ndarray:
@@ -101,13 +105,37 @@ def gelu(x: np.ndarray, *, approximate: bool) -> Any:
         inner -= math.sqrt(8 / math.pi)
         inner *= x
         return _gated(x, inner)
+    exact = _looked_up if x.dtype == np.float32 else partial(ab.portable, "gelu", approximate=False)
     if x.size <= _CACHED:
-        return NotImplemented
+        return exact(x) if x.ndim else NotImplemented
     flat, result = x.reshape(-1), np.empty(x.size, x.dtype)
     for start in range(0, x.size, _CACHED):
         part = slice(start, start + _CACHED)
-        result[part] = ab.portable("gelu", flat[part], approximate=False)
+        result[part] = exact(flat[part])
     return result.reshape(x.shape)
+
+
+@cache
+def _normal_table() -> tuple[np.ndarray, np.ndarray]:
+    """The normal distribution function at each step, and its rise to the next."""
+    steps = range(_FIRST_STEP, _LAST_STEP + 2)
+    values = np.array([math.erfc(-step / _STEPS / math.sqrt(2)) / 2 for step in steps])
+    return values[:-1].astype(np.float32), np.diff(values).astype(np.float32)
+
+
+def _looked_up(x: np.ndarray) -> np.ndarray:
+    """GELU in float32. NumPy has no erf, and a polynomial would take four times the passes."""
+    values, rises = _normal_table()
+    place = x * _STEPS
+    np.fmax(np.minimum(place, _LAST_STEP, out=place), _FIRST_STEP, out=place)
+    step = np.floor(place)
+    place -= step
+    step -= _FIRST_STEP
+    index = step.astype(np.intp)
+    place *= rises.take(index)
+    place += values.take(index)
+    place *= x
+    return place
 
 
 gelu.thresholds = (_CACHED,)  # type: ignore[attr-defined]

@@ -14,6 +14,7 @@ from .._layout import Layout
 from .._plan import Plan
 from .._simd import Value, Variable, constant, fold, minimum, select, sqrt, when
 from .rows import Piece, add_rows, run_stages
+from .transposes import rows_in_result
 
 _COST = 0.2
 
@@ -128,9 +129,8 @@ def plan_layer_norm(
     eps: float,
     centre: bool = True,
 ) -> None:
-    out = plan.result(x.shape, x.dtype)
-    if not x.unit(-1):
-        x = plan.copy(x, out)
+    plan.result(x.shape, x.dtype)
+    x = rows_in_result(plan, x)
     weight, bias = plan.packed(weight), plan.packed(bias)
     rows = x.axes(slice(-1))
     add_rows(

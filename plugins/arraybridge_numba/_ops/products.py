@@ -20,6 +20,7 @@ _FEW_ROWS = 16
 _FEW_STREAMED_ROWS = 12
 _FEW_QUANTIZED_ROWS = 8
 _FEW_COLUMNS = 4
+_FEW_RESULTS = 8
 _PANEL_BYTES = 224 << 10
 _DEPTH_BYTES = 2560
 
@@ -69,6 +70,7 @@ class _Product:
             scales=self.scales,
             scales_step=self.scales and self.scales.strides[0],
             bias=self.bias,
+            one_bias=self.bias is not None and self.bias.strides == (0,),
             out=self.plan.out,
             m=self.m,
             k=self.k,
@@ -195,7 +197,7 @@ def _plan_product(plan: Plan, x: Layout, weight: Layout, bias: Layout | None, m:
     k, n = weight.shape[-2:]
     by_column = weight.unit(-2) and (k > 1 or not weight.unit(-1))
     step = weight.strides[-1 if by_column else -2]
-    product = _Product(plan, x, weight, weight.axes(slice(-2)), m, k, n, step, plan.packed(bias))
+    product = _Product(plan, x, weight, weight.axes(slice(-2)), m, k, n, step, bias)
     if by_column and k >= 4 * product.lanes and (m <= _FEW_ROWS or n <= _FEW_COLUMNS):
         product.add_dots()
     elif not by_column and m <= _FEW_STREAMED_ROWS:
@@ -208,9 +210,35 @@ def _readable(plan: Plan, weight: Layout) -> Layout:
     return weight if weight.unit(-1) or weight.unit(-2) else plan.copy(weight)
 
 
+def _suits_blas(plan: Plan, x: Layout, weight: Layout) -> bool:
+    """Whether the library's own product is faster, which it is only with no dtype to convert."""
+    if x.dtype != weight.dtype or x.itemsize < 4:
+        return False
+    never_shared = plan.out.size < (2 if weight.unit(0) else _FEW_RESULTS)
+    needs_a_copy = len(x.shape) > 1 and x.unit(-2) and not x.unit(-1)
+    packed_for_one_use = x.size == x.shape[-1] < 16 and weight.unit(0)
+    return never_shared or needs_a_copy or packed_for_one_use
+
+
+def _plan_columns(plan: Plan, x: Layout, column: Layout, bias: Layout | None) -> bool:
+    """Plan many rows against one column as that column against the rows, if their layout allows."""
+    rows, k = x.axes(slice(-1)), x.shape[-1]
+    if column.size != k or rows.stride is None or rows.size < _FEW_RESULTS or k < 32:
+        return False
+    weight = x._replace(shape=(k, rows.size), strides=(x.strides[-1], rows.stride))
+    stride = column.axes(slice(None)).stride
+    if x.dtype != column.dtype or stride != 1 or not (weight.unit(0) or weight.unit(1)):
+        return False
+    row = column._replace(shape=(k,), strides=(1,))
+    _plan_product(plan, row, weight, bias and bias.broadcast([rows.size]), 1)
+    return True
+
+
 def plan_linear(plan: Plan, x: Layout, weight: Layout, bias: Layout | None) -> None:
     plan.result((*x.shape[:-1], weight.shape[1]), x.dtype)
-    _plan_product(plan, plan.packed(x), _readable(plan, weight), bias, x.size // x.shape[-1])
+    bias = plan.packed(bias)
+    if not (_plan_columns(plan, x, weight, bias) or _suits_blas(plan, x, weight)):
+        _plan_product(plan, plan.packed(x), _readable(plan, weight), bias, x.size // x.shape[-1])
 
 
 def plan_matmul(plan: Plan, a: Layout, b: Layout) -> None:
@@ -218,6 +246,8 @@ def plan_matmul(plan: Plan, a: Layout, b: Layout) -> None:
         return
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     plan.result((*stack, *a.shape[-2:-1], *b.shape[1:][-1:]), a.dtype)
+    if _plan_columns(plan, a, b, None) or _suits_blas(plan, a, b):
+        return
     a, k = plan.packed(a), a.shape[-1]
     if len(b.shape) == 1:
         b = plan.packed(b)._replace(shape=(k, 1), strides=(1, k))

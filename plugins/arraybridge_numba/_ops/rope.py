@@ -8,6 +8,7 @@ from .._compile import Job
 from .._layout import Layout
 from .._plan import Plan, Scratch, ceil_div, round_up
 from .._simd import Pointer, Span, Value, Variable, loop, minimum, shuffle, sin_cos, sweep, when
+from .transposes import rows_in_result
 
 _TABLE = 2048  # angles that a task holds at once
 
@@ -47,8 +48,7 @@ def rotate(job: Job, task: Value) -> None:
 
 def plan_rope(plan: Plan, x: Layout, positions: Layout, base: float, interleaved: bool) -> None:
     out = plan.result(x.shape, x.dtype)
-    if not x.unit(-1):
-        x = plan.copy(x, out)
+    x = rows_in_result(plan, x)
     length, width = x.shape[-2:]
     with np.errstate(all="ignore"):
         rates = float(base) ** (np.arange(0, width, 2) / -width) / math.tau

@@ -79,4 +79,6 @@ class Block(NamedTuple):
         out = job.out + (self.row + row) * job.out_step + self.column
         for span in sweep(self.columns, job.machine.lanes(job.real)):
             total = sums[span.whole]
-            out[span] = total + (job.bias + self.column)[span] if job.bias else total
+            if job.bias:
+                total += job.bias[0] if job.one_bias else (job.bias + self.column)[span]
+            out[span] = total

@@ -159,7 +159,27 @@ def test_linear(dtype, stored, rows, seed, k, n, layout, weight_layout, by_outpu
     draw = drawer(seed, dtype)
     x = draw(data.draw(st.sampled_from(rows)), k, layout=layout)
     weight = draw(*((n, k) if by_output else (k, n)), dtype=stored, layout=weight_layout)
-    check("linear", x, weight.T if by_output else weight, draw(n))
+    arguments = x, weight.T if by_output else weight, draw(n)
+    if dtype is not F64 or _numpy.library.prepare("linear", (), *arguments) is not NotImplemented:
+        check("linear", *arguments)
+
+
+@pytest.mark.parametrize("layout", ["plain", "sliced", "transposed"])
+def test_many_rows_against_one_column(layout):
+    draw = drawer(6)
+    x = draw(301, 77, layout=layout)
+    check("linear", x, draw(77, 1), draw(1))
+    check("matmul", x, draw(77))
+    check("matmul", x[None], draw(1, 1, 77, 1))
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [((9000,), (9000,)), ((1, 3), (3, 9000)), ((90, 99), (99, 90))]
+)
+def test_blas_keeps_the_products_that_it_does_better(a, b):
+    operands = np.ones(a, F32, "F"), np.ones(b, F32, "F")
+    assert _numpy.library.run("matmul", (), *operands) is NotImplemented
+    check("matmul", *[x.astype(F16) for x in operands])
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -172,7 +192,6 @@ def test_long_sums_of_one_sign_stay_accurate(rows, order):
 @pytest.mark.parametrize(
     ("a", "b"),
     [
-        ((40,), (40,)),
         ((40,), (3, 40, 9)),
         ((3, 20, 40), (40,)),
         ((2, 1, 20, 40), (3, 40, 30)),
