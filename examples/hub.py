@@ -1,6 +1,7 @@
 """Find a model's files, in a folder or on the Hugging Face hub, and read its config."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,22 @@ def read_config(model: str | Path, *sizes: str, **supported: list[Any]) -> Confi
         for name in sizes
         if type(config.get(name)) is not int or config[name] < 1
     ]
+    faults += [
+        f"{name} must be {kind}, not {value!r}"
+        for name, value in config.items()
+        if (kind := _misfit(name, value))
+    ]
     if faults:
         raise ValueError(f"{path} describes a model that this code cannot run: {'; '.join(faults)}")
     return config
+
+
+def _misfit(name: str, value: Any) -> str:
+    """What a setting should have been. Text such as "false" would otherwise count as true."""
+    if name.endswith(("_eps", "_epsilon", "_theta")):
+        return "" if type(value) in (int, float) and 0 <= value < math.inf else "a finite number"
+    if name in ("tie_word_embeddings", "attention_bias", "mlp_bias") or "scale_attn" in name:
+        return "" if value in (True, False) else "true or false"
+    if name in ("head_dim", "num_key_value_heads", "n_inner"):
+        return "" if value is None or (type(value) is int and value > 0) else "a positive integer"
+    return ""
