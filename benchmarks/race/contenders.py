@@ -1,5 +1,6 @@
 """Each library's own way to run an operation. A library is imported only in its own process."""
 
+import itertools
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -81,10 +82,12 @@ def reference(work: Work) -> np.ndarray:
     if work.op != "attention":
         return _formulas(np, scipy.special)[work.op](*args)
     q, k, v = args
-    seen = np.tri(q.shape[-2], dtype=bool)
-    for head in range(q.shape[1]):
-        scores = q[:, head] @ k[:, head // 3].mT / q.shape[-1] ** 0.5
-        q[:, head] = scipy.special.softmax(np.where(seen, scores, -np.inf), -1) @ v[:, head // 3]
+    for head, start in itertools.product(range(q.shape[1]), range(0, q.shape[2], 512)):
+        rows = q[0, head, start : start + 512]
+        keys, values = (x[0, head // 3, : start + len(rows)] for x in (k, v))
+        seen = np.tri(len(rows), len(keys), start, dtype=bool)
+        scores = np.where(seen, rows @ keys.T / q.shape[-1] ** 0.5, -np.inf)
+        rows[...] = scipy.special.softmax(scores, -1) @ values
     return q
 
 

@@ -34,7 +34,7 @@ def _worst(figures: Figures) -> float:
 
 
 _ROWS = [Work(op, (1700, 4096)) for op in ROW_OPERATIONS]
-_SHORT, _LONG = (Work("attention", (1, 3, tokens, 64)) for tokens in (1024, 4096))
+_SHORT, _LONG = (Work("attention", (1, 3, tokens, 64)) for tokens in (4096, 16_384))
 
 allocation = Row(
     name="memory",

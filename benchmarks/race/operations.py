@@ -122,7 +122,7 @@ quantized = Row(
     rounds=9,
 )
 
-_ATTENTION = [Work("attention", (1, 9, tokens, 64)) for tokens in (128, 512, 2048)]
+_ATTENTION = [Work("attention", (1, 9, tokens, 64)) for tokens in (128, 512, 2048, 16_384)]
 
 attention = Row(
     name="attention",
