@@ -12,7 +12,7 @@ from distributed import Client
 import arraybridge as ab
 from out_of_core import BLOCK_ROWS, FEATURES, classify, start_cluster
 
-LIMIT = 600 * 2**20
+LIMIT = 2**30
 LAYER = ab.Linear(FEATURES, 32, rng=0)
 KINDS = 4
 """The input repeats this many different blocks, so that the right answer is quick to find."""
@@ -46,7 +46,7 @@ def source(blocks, last_words=None):
 
 
 def test_an_input_ten_times_the_memory_limit_with_weights_sent_once(client):
-    x, expected = source(94 * KINDS)
+    x, expected = source(160 * KINDS)
     with client.as_current():
         outcome = classify(client, LAYER, x)
     np.testing.assert_allclose(outcome.mean, expected, rtol=1e-5)
