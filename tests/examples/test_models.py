@@ -82,7 +82,9 @@ def test_a_real_checkpoint_gives_the_logits_and_tokens_of_transformers(name):
 def test_any_sharded_checkpoint_of_the_family_loads(name, tmp_path):
     family, config = SMALL[name]
     torch.manual_seed(0)
-    reference = transformers.AutoModelForCausalLM.from_config(config).eval()
+    # In some releases, transformers' fused attention ignores GPT-2's options for the scale.
+    build = transformers.AutoModelForCausalLM.from_config
+    reference = build(config, attn_implementation="eager").eval()
     for parameter in reference.parameters():
         parameter.data += torch.randn_like(parameter) * 0.1  # biases start as zeros
     reference.save_pretrained(tmp_path, max_shard_size="10KB")
