@@ -1,5 +1,6 @@
 """The rows that run SmolLM2-135M: decoding and prefill."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -108,6 +109,11 @@ def _decode_arraybridge(bits: int | None, length: int) -> Entry:
     return _decoding(lambda: (int(t[0]) for t in stream(model, ids, STEPS + 1)), **one_step)
 
 
+def _decode_without_numba(length: int) -> Entry:
+    os.environ["ARRAYBRIDGE_DISABLE"] = "numba"
+    return _decode_arraybridge(None, length)
+
+
 def _decode_transformers(length: int) -> Entry:
     import torch
 
@@ -152,7 +158,7 @@ def _rate(contender: str, figures: Figures) -> float:
     return 1 / max([times[contender] for times in figures.values()])
 
 
-_EIGHT = f"{US}, 8 bits"
+_EIGHT, _BARE = f"{US}, 8 bits", f"{US}, no Numba"
 
 decode = Row(
     name="decode",
@@ -167,6 +173,7 @@ decode = Row(
     contenders={
         US: partial(_decode_arraybridge, None),
         _EIGHT: partial(_decode_arraybridge, 8),
+        _BARE: _decode_without_numba,
         "transformers": _decode_transformers,
         "plain NumPy": _decode_plain,
         "llama.cpp, bfloat16": partial(_decode_llama_cpp, "BF16"),
@@ -181,6 +188,7 @@ decode = Row(
         Goal("llama.cpp in bfloat16", worst_speedup("llama.cpp, bfloat16")),
         Goal("at 8 bits", partial(_rate, _EIGHT), unit=" tokens/s"),
         Goal("llama.cpp, both at 8 bits", worst_speedup("llama.cpp, 8 bits", ours=_EIGHT), 2),
+        Goal("plain NumPy, with no Numba", worst_speedup("plain NumPy", ours=_BARE), 1),
     ],
     unit="seconds a token",
     rounds=3,

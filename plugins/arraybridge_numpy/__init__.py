@@ -5,7 +5,7 @@ from typing import Any
 
 import arraybridge as ab
 
-from . import products, rows
+from . import products, rope, rows
 from .backend import NumpyBackend
 
 
@@ -16,4 +16,4 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 
 @ab.hookimpl(trylast=True)
 def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
-    return products.KERNELS | rows.KERNELS if backend == "numpy" else {}
+    return products.KERNELS | rope.KERNELS | rows.KERNELS if backend == "numpy" else {}

@@ -12,18 +12,26 @@ _SCORES_AT_ONCE = 1 << 22
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if a.ndim > 2 and b.ndim <= 2:
+    if a.ndim > 2 and b.ndim <= 2 and a.size > a.shape[-2] * a.shape[-1]:
         # NumPy would make one small call for each leading index.
         return (a.reshape(-1, a.shape[-1]) @ b).reshape(a.shape[:-1] + b.shape[1:])
     return np.asarray(a @ b)
 
 
-@in_full_precision
-def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+def _affine(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
     result = product(x, weight)
     if bias is not None:
         result += bias
     return result
+
+
+def _prepare_linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+    quiet = ab.quiet
+    return None if x.itemsize == 2 else lambda x, w, b, _: quiet().run(_affine, x, w, b)
+
+
+linear = in_full_precision(_affine)
+linear.prepare = _prepare_linear  # type: ignore[attr-defined]
 
 
 @in_full_precision

@@ -54,10 +54,14 @@ def _normalised(x: np.ndarray, weight: Any, eps: float, out: Any = None) -> np.n
     """Rows over their root mean square, or None if a square overflowed."""
     width = x.shape[-1]
     dot = x.strides[-1] == x.itemsize and width <= 16 * _SHORT_SUM
-    squares = np.vecdot(x, x)[..., None] if dot else _sum(x * x, -1)
-    if not np.maximum.reduce(squares, None) < math.inf:
+    if dot and x.size == width:  # Python's own arithmetic is quicker on one number
+        largest = root = math.sqrt(float(np.vdot(x, x)) / width + eps)
+    else:
+        squares = np.vecdot(x, x)[..., None] if dot else _sum(x * x, -1)
+        largest, root = np.maximum.reduce(squares, None), np.sqrt(squares / width + eps)
+    if not largest < math.inf:
         return None
-    result = np.divide(x, np.sqrt(squares / width + eps), out=out)
+    result = np.divide(x, root, out=out)
     if weight is not None:
         result *= weight
     return result

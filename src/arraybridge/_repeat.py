@@ -34,7 +34,9 @@ def repeater(
 
     # A kernel declines by metadata alone, so one that declines now always will.
     while prepare := getattr(candidates[0], "prepare", None):
-        if (prepared := prepare(*args, **kwargs)) is not NotImplemented:
+        if (prepared := prepare(*args, **kwargs)) is None:
+            break
+        if prepared is not NotImplemented:
             return _viewing(prepared, views)
         candidates = candidates[1:]
     # The function outlives the call, so it must hold no array.

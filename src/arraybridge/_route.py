@@ -103,6 +103,10 @@ def _widening(xp: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
     def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
         return kernel(x, weight if weight.dtype == x.dtype else xp.astype(weight, x.dtype), bias)
 
-    linear.__dict__.update(getattr(kernel, "__dict__", {}))
-    linear.__dict__.pop("prepare", None)  # it would get the narrow weights
+    def prepare(x: Array, weight: Array, bias: Array | None = None) -> Any:
+        return kernel.prepare(x, weight, bias) if weight.dtype == x.dtype else None  # type: ignore[attr-defined]
+
+    vars(linear).update(getattr(kernel, "__dict__", {}))
+    if hasattr(kernel, "prepare"):
+        vars(linear).update(prepare=prepare)
     return linear
