@@ -21,7 +21,7 @@ _FEW_STREAMED_ROWS = 12
 _FEW_QUANTIZED_ROWS = 8
 _FEW_COLUMNS = 4
 _FEW_RESULTS = 8
-_PANEL_BYTES = 224 << 10
+_PACKED_VECTORS = 4096  # about a quarter of the second cache, which grows with the vectors
 _DEPTH_BYTES = 2560
 
 
@@ -159,7 +159,7 @@ class _Product:
         height, width = tile_height(machine, vectors), vectors * self.lanes
         size = np.dtype(real).itemsize
         depth = _even(self.k, _DEPTH_BYTES // size, 64 if self.scales else 16)
-        most = min(max(_PANEL_BYTES // (depth * width * size), 1), 16)
+        most = min(max(_PACKED_VECTORS // (depth * vectors), 1), 16)
         if not by_column and self.m <= 64 and self.k <= 16384:
             # With few rows it pays to read the weights in long runs, and keep the sums waiting.
             depth, most = _even(self.k, 64, 16), 2048 // (width * size)
