@@ -21,7 +21,8 @@ from .runner import Broken, Listed
 FACTOR = 1.15
 _SUSPECT = 1.1
 _SCREEN_TURNS, _TRIAL_TURNS = 4, 12
-_CONVICTIONS, _ACQUITTALS = 4, 2
+_TO_CONVICT, _TO_ACQUIT, _MOST_RETRIALS = 5, 2, 15
+"""The lead that slow retrials must gain over the others, or the others over them."""
 
 
 class Trial(NamedTuple):
@@ -44,10 +45,11 @@ class Outcome:
 def decided(ratios: Sequence[float]) -> bool | None:
     """Whether a benchmark is slower, from its screening and its retrials. None: try again."""
     screening, *retrials = ratios
-    slow = sum(ratio > FACTOR for ratio in retrials)
-    if screening <= _SUSPECT or len(retrials) - slow >= _ACQUITTALS:
-        return False
-    return True if slow >= _CONVICTIONS else None
+    lead = sum(1 if ratio > FACTOR else -1 for ratio in retrials)
+    if lead >= _TO_CONVICT:
+        return True
+    cleared = screening <= _SUSPECT or lead <= -_TO_ACQUIT or len(retrials) >= _MOST_RETRIALS
+    return False if cleared else None
 
 
 def alternate(base: Callable[[], float], new: Callable[[], float], turns: int) -> Trial:

@@ -77,13 +77,14 @@ def test_comparing_nothing_does_not_pass(gate):
         ([3.0], None),
         ([3.0, 1.0], None),
         ([3.0, 1.0, 1.1], False),
-        ([1.3, 1.3, 1.3, 1.3], None),
-        ([1.3, 1.3, 1.3, 1.3, 1.3], True),
-        ([1.12, 1.3, 1.0, 1.3, 1.3, 1.3], True),
-        ([1.3, 1.3, 1.3, 1.3, 1.0, 1.0], False),
+        ([1.3] * 5, None),
+        ([1.3] * 6, True),
+        ([1.12, 1.3, 1.0, 1.0, *[1.3] * 6], True),
+        ([1.3, 1.3, 1.3, 1.3, 1.0, 1.0], None),
+        ([1.3, 1.0] * 8, False),
     ],
 )
-def test_an_alarm_takes_four_retrials_of_five(ratios, verdict):
+def test_an_alarm_takes_a_lead_of_five_retrials(ratios, verdict):
     assert decided(ratios) is verdict
 
 
