@@ -30,7 +30,7 @@ class BackendBenchmarks:
     # asv times a benchmark that has a setup one call at a time, so it takes many samples.
     number = 1
     repeat = (3, 2000, 0.1)
-    rounds = 1
+    rounds = 3  # each is a new process, and one in several is unlucky in where its threads lie
     warmup_time = 0.03
     timeout = 300
 
