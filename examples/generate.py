@@ -94,7 +94,12 @@ def home_of(model: Any) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("prompts", nargs="*", default=["The three primary colours are"], metavar="prompt")
+    add(
+        "prompts",
+        nargs="*",
+        default=["Once upon a time, in a small village by the sea,"],
+        metavar="prompt",
+    )
     add("--model", default=DEFAULT_MODEL, help="a folder, or a name on the hub")
     add("--target", default="numpy", help="see: arraybridge targets")
     add("--tokens", type=int, default=64, help="the most new tokens")
