@@ -64,6 +64,14 @@ def test_bad_calls_still_raise_after_good_ones(target, width):
             ab.rms_norm(x, weight, eps=eps)
 
 
+@pytest.mark.parametrize(("good", "bad"), [(1, True), (-1, -1.0), ((1,), (True,))])
+def test_a_setting_that_only_equals_a_good_one_is_still_refused(good, bad):
+    x = draw(0, "numpy", 2, 3)
+    ab.softmax(x, good)
+    with pytest.raises(TypeError, match="axis"):
+        ab.softmax(x, bad)
+
+
 @targets
 def test_a_setting_that_is_an_array_is_read_each_time(target):
     x, eps = ab.to([3.0], target), ab.to(np.array(0.0), target)

@@ -38,6 +38,8 @@ _DTYPES = _Dtypes()
 _FLOAT32, _FLOAT64 = _DTYPES["float32"], _DTYPES["float64"]
 _SMALL, _LITTLE_WORK = 1 << 15, 1 << 19
 """Below these values in the right operand and multiplications, no kernel beats one call of BLAS."""
+_TINY = 4096
+"""The same for both operands, where they are stacks or vectors."""
 _quiet = ab.quiet
 
 
@@ -87,7 +89,7 @@ class NumpyBackend(ab.Backend):
                 if not 1 < len(b) <= (size := b.size) < _SMALL or len(a) * size >= _LITTLE_WORK:
                     return NotImplemented
                 multiply: Any = np.ndarray.dot
-            elif 1 < a.size <= 4096 and b.size <= 4096 and (a.ndim > 1 or b.ndim > 1):
+            elif 1 < a.size <= _TINY and b.size <= _TINY and (a.ndim > 1 or b.ndim > 1):
                 multiply = np.matmul
             else:
                 return NotImplemented

@@ -141,7 +141,7 @@ class TorchBackend(ab.Backend):
 
     def small_embedding(self, ids: Any, table: Tensor) -> Any:
         # torch checks the ids as it goes, which is cheaper at every size than a pass beforehand.
-        if modes.eager(ids) and ids.is_cpu and _is_plain(table) and table.dtype in _FLOATS:
+        if _is_plain(ids) and modes.eager(ids) and _is_plain(table) and table.dtype in _FLOATS:
             try:
                 return torch.embedding(table, ids) if table.numel() else NotImplemented
             except (IndexError, RuntimeError):

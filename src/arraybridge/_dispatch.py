@@ -23,7 +23,8 @@ PORTABLE = "portable"
 
 operations: dict[str, "Operation"] = {}
 
-_PLAIN = (Number, tuple, type(None))
+_PLAIN = (Number, type(None))
+"""Settings that a key can stand for. An array could change, and a tuple hides its items' types."""
 
 
 class Operation:
@@ -62,7 +63,8 @@ class Operation:
         if not watching and (name := backend_name(type(a))):
             home = routes[name]
             if home.describe and (described := home.describe(a, b, c, d)):
-                key = (self, settings, described)
+                # True equals 1, but the checks refuse it as an axis.
+                key = (self, described, *settings, *map(type, settings))
                 try:
                     repeat = home.known.get(key)
                 except TypeError:  # a setting is a list or an array
@@ -73,14 +75,17 @@ class Operation:
         given = (a, b, c, d)[: len(self._roles)]
         route, operands = self.gather(*given)
         args, kwargs = self.check(route, *operands, *settings)
-        if key and route is home and all(map(is_, given, operands)):
+        if (
+            key
+            and route is home
+            and all(map(is_, given, operands))
+            and all(isinstance(setting, _PLAIN) for setting in settings)
+        ):
             candidates: list[Any] = [*route.functions[self.name], partial(self.portable, route)]
             if repeat := repeater(candidates, [*self.roles], given, args, kwargs):
                 if len(route.known) >= MOST_KNOWN:
                     route.known.clear()
-                # A setting that is a tensor is hashed by its identity, and could change.
-                if all(isinstance(setting, _PLAIN) for setting in settings):
-                    route.known[key] = repeat
+                route.known[key] = repeat
                 return repeat(a, b, c, d)
         return self.run(route, *args, **kwargs)
 

@@ -164,3 +164,10 @@ def test_shortcuts_leave_promotion_to_the_checks():
     assert ab.embedding(ids, single.int()).dtype is torch.float64
     with pytest.raises(ab.ShapeError):
         ab.embedding(ids, single[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_the_shortcut_refuses_nested_ids():
+    ids = torch.nested.nested_tensor([torch.tensor([1]), torch.tensor([1, 2])])
+    with pytest.raises(TypeError, match="nested"):
+        ab.embedding(ids, torch.ones(4, 3))
