@@ -12,13 +12,9 @@ import arraybridge as ab
 ROOT = Path(__file__).parents[1]
 CORE = sorted((ROOT / "src").rglob("*.py"))
 LAYERS = [
-    "_reference _dtypes _quiet _tables _types",
-    "_registry _route _plugins _hooks _backend",
-    "_dispatch _repeat _operands _transfer _targets _tree _shapes",
-    "_ops",
-    "_layers",
-    "_files",
-    "_crosscheck _bench _sizing testing",
+    "_base",
+    "_backends _calls _proofs _ops _layers",
+    "_verify _measure testing",
     "_cli __main__ __init__",
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

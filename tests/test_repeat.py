@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import arraybridge as ab
-from arraybridge._repeat import _added_axes
+from arraybridge._calls.repeat import _added_axes
 
 targets = pytest.mark.parametrize("target", ["numpy", "torch:cpu"])
 widths = pytest.mark.parametrize("width", [4, 2048])

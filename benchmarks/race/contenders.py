@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraybridge._bench.clock import seconds
+from arraybridge._measure.clock import seconds
 
 from .rules import Absent, Entry, draw, timed
 

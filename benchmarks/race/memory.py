@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from arraybridge._bench.clock import seconds
+from arraybridge._measure.clock import seconds
 
 from . import model
 from .contenders import ROW_OPERATIONS, Work, labelled, public_call, reference

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from arraybridge._bench.clock import seconds
+from arraybridge._measure.clock import seconds
 
 from . import llama_cpp
 from .plain_llama import PlainLlama

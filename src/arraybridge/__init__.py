@@ -3,15 +3,21 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from ._backend import Backend, BackendSpec
-from ._dispatch import explain, portable
-from ._hooks import hookimpl
+from ._backends.backend import Backend, BackendSpec
+from ._backends.hooks import hookimpl
+from ._backends.registry import TargetError, is_array, use_plugin
+from ._backends.targets import backend_of, namespace, synchronize, target_of, targets
+from ._base.quiet import quiet
+from ._calls.operation import explain, portable
+from ._calls.shapes import ShapeError, assert_shape, broadcast_shapes
 from ._layers.basic import Embedding, LayerNorm, Linear, RMSNorm
 from ._layers.cache import KVCache
 from ._layers.fill import fill
 from ._layers.initial import blank
 from ._layers.lora import LoRA
 from ._layers.quantized import QuantizedEmbedding, QuantizedLinear, quantize
+from ._layers.to import to
+from ._layers.tree import Module
 from ._ops.activations import gelu, silu
 from ._ops.attention import attention
 from ._ops.embedding import embedding
@@ -21,12 +27,6 @@ from ._ops.norms import layer_norm, rms_norm
 from ._ops.quantized import quantized_linear
 from ._ops.rope import rope
 from ._ops.softmax import log_softmax, softmax
-from ._quiet import quiet
-from ._registry import TargetError, is_array, use_plugin
-from ._shapes import ShapeError, assert_shape, broadcast_shapes
-from ._targets import backend_of, namespace, synchronize, target_of, targets
-from ._transfer import to
-from ._tree import Module
 
 __version__ = "0.1.0"
 
@@ -42,22 +42,22 @@ __all__ = [
 
 # What these import for files and tables would double the time to import.
 _TOOLS = {
-    "load": "._files.checkpoint",
-    "save": "._files.checkpoint",
-    "FileFormatError": "._files.tensors",
-    "crosscheck": "._crosscheck.crosscheck",
-    "record": "._crosscheck.record",
-    "profile": "._sizing.profile",
-    "summary": "._sizing.summary",
+    "load": "._layers.checkpoint",
+    "save": "._layers.checkpoint",
+    "FileFormatError": "._base.tensor_files",
+    "crosscheck": "._verify.crosscheck.crosscheck",
+    "record": "._verify.crosscheck.record",
+    "profile": "._measure.profile",
+    "summary": "._measure.summary",
 }
 
 if TYPE_CHECKING:
-    from ._crosscheck.crosscheck import crosscheck
-    from ._crosscheck.record import record
-    from ._files.checkpoint import load, save
-    from ._files.tensors import FileFormatError
-    from ._sizing.profile import profile
-    from ._sizing.summary import summary
+    from ._base.tensor_files import FileFormatError
+    from ._layers.checkpoint import load, save
+    from ._measure.profile import profile
+    from ._measure.summary import summary
+    from ._verify.crosscheck.crosscheck import crosscheck
+    from ._verify.crosscheck.record import record
 else:
 
     def __getattr__(name: str) -> Any:

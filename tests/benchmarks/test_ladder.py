@@ -5,10 +5,10 @@ import json
 import pytest
 
 import arraybridge as ab
-from arraybridge._bench import calls, ladder
-from arraybridge._bench.ladder import Climb, Ladder, Rung
+from arraybridge._calls.operation import operations
 from arraybridge._cli import main
-from arraybridge._dispatch import operations
+from arraybridge._measure import calls, ladder
+from arraybridge._measure.ladder import Climb, Ladder, Rung
 
 
 def bench(capsys, line, status=0):

@@ -14,11 +14,11 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import arraybridge as ab
-from arraybridge._crosscheck.choice import result_shape
-from arraybridge._crosscheck.layout import lay_out, layout_of
-from arraybridge._crosscheck.replay import replay
-from arraybridge._reference import OPERATIONS
-from arraybridge._targets import resolve
+from arraybridge._backends.targets import resolve
+from arraybridge._proofs import OPERATIONS
+from arraybridge._verify.crosscheck.choice import result_shape
+from arraybridge._verify.crosscheck.layout import lay_out, layout_of
+from arraybridge._verify.crosscheck.replay import replay
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "recording-v1.safetensors"
 """Written by release 0.1.0, with every operation. Never write it again."""
@@ -88,11 +88,11 @@ def test_the_recorded_kernel_runs_even_if_another_now_goes_first(path, plant, mo
     with plant("torch", silu=lambda x: x * 1):
         with ab.record(path):
             ab.silu(ab.to(X, "torch:cpu"))
-        route = resolve("torch:cpu").route
-        sound = route.kernels["silu"][0]._replace(
+        library = resolve("torch:cpu").library
+        sound = library.kernels["silu"][0]._replace(
             plugin="sound", function=lambda x: x * x.sigmoid()
         )
-        monkeypatch.setitem(route.kernels, "silu", (sound, *route.kernels["silu"]))
+        monkeypatch.setitem(library.kernels, "silu", (sound, *library.kernels["silu"]))
         assert replay(path, "torch:cpu").rows[1].failures[0].kernel == "planted"
 
 

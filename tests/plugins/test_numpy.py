@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.special
 
-from arraybridge._reference import judge
+from arraybridge._proofs import judge
 from arraybridge_numpy.rows import KERNELS
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 import arraybridge as ab
-from arraybridge._reference import judge
-from arraybridge._registry import _changing_plugins, plugins
+from arraybridge._backends.registry import _changing_plugins, plugins
+from arraybridge._proofs import judge
+from arraybridge._verify.suite.trial import checked
 from arraybridge.testing import check, run_kernel
-from arraybridge.testing._trial import checked
 from faults import FAULTS
 
 BY_NAME = {fault.name: fault for fault in FAULTS}

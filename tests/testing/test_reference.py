@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from arraybridge._reference import expect, judge
+from arraybridge._proofs import expect, judge
 from faults import tf32
 
 getcontext().prec = 60

@@ -10,8 +10,8 @@ import json
 import sys
 from collections.abc import Sequence
 
-from .._files.tensors import FileFormatError
-from .._registry import TargetError
+from .._backends.registry import TargetError
+from .._base.tensor_files import FileFormatError
 
 COMMANDS = {
     "targets": "list the targets, their versions and their kernels",

@@ -10,11 +10,11 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from .._bench.calls import SHAPES
-from .._bench.ladder import Climb, Ladder, climb
-from .._dtypes import FLOATS
-from .._plugins import install_hint
-from .._targets import Place, resolve, survey
+from .._backends.plugins import install_hint
+from .._backends.targets import Placement, resolve, survey
+from .._base.dtypes import FLOATS
+from .._measure.calls import SHAPES
+from .._measure.ladder import Climb, Ladder, climb
 from . import UsageError
 
 LARGEST = 16_384
@@ -66,7 +66,7 @@ def _drawing(path: Path) -> Callable[[Ladder], None]:
     """Refuse a chart that cannot be written before the timing, not after it."""
     if not find_spec("matplotlib"):
         raise UsageError(f"--plot needs matplotlib; {install_hint('plot')}")
-    from .._bench.chart import FORMATS, draw
+    from .._measure.chart import FORMATS, draw
 
     if path.suffix[1:].lower() not in FORMATS:
         raise UsageError(f"--plot: {path} must end in one of {', '.join(FORMATS)}")
@@ -75,7 +75,7 @@ def _drawing(path: Path) -> Callable[[Ladder], None]:
     return partial(draw, path=path)
 
 
-def _climb_all(places: list[Place], arguments: argparse.Namespace) -> list[Climb]:
+def _climb_all(places: list[Placement], arguments: argparse.Namespace) -> list[Climb]:
     console = Console(stderr=True, markup=False, highlight=False)
     columns = BarColumn(), TextColumn("{task.description}", markup=False)
     by_target = {place.target: place for place in places}

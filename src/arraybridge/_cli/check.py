@@ -10,11 +10,11 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from .._dtypes import COMPLEXES, FLOATS, INTEGERS
-from .._targets import survey
+from .._backends.targets import survey
+from .._base.dtypes import COMPLEXES, FLOATS, INTEGERS
+from .._verify.suite.check import NoSuchCase, groups
+from .._verify.suite.report import Cell
 from ..testing import Report, check
-from ..testing._check import NoSuchCase, groups
-from ..testing._report import Cell
 from . import UsageError
 
 _COLUMNS = {name: (name,) for name in FLOATS} | {

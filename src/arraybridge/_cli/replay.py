@@ -8,10 +8,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from .._crosscheck.replay import replay
-from .._plugins import install_hint
-from .._registry import specs
-from .._targets import resolve
+from .._backends.plugins import install_hint
+from .._backends.registry import specs
+from .._backends.targets import resolve
+from .._verify.crosscheck.replay import replay
 from . import UsageError
 
 

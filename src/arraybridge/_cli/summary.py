@@ -4,7 +4,7 @@ import argparse
 import json
 from dataclasses import asdict
 
-from .._sizing.summary import summary
+from .._measure.summary import summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

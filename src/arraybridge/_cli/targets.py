@@ -9,8 +9,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from .._registry import specs
-from .._targets import Place, survey
+from .._backends.registry import specs
+from .._backends.targets import Placement, survey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,13 +34,13 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _describe(place: Place) -> dict[str, Any]:
+def _describe(place: Placement) -> dict[str, Any]:
     kernels: dict[str, list[str]] = {}
-    for op, (plugin, function) in place.route.offered:
+    for op, (plugin, function) in place.library.offered:
         served = getattr(function, "targets", [place.target])
         if any(f"{place.target}:".startswith(f"{target}:") for target in served):
             kernels.setdefault(plugin, []).append(op)
-    package = sys.modules.get(specs()[place.route.name].package)
+    package = sys.modules.get(specs()[place.library.name].package)
     version = getattr(package, "__version__", f"Python {platform.python_version()}")
     return {
         "target": place.target,

@@ -4,17 +4,17 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from .._backends.registry import is_array, library_of
+from .._backends.targets import placement_of, target_of
+from .._backends.transfer import dtype_of, move
+from .._base.types import Array, ArrayT, DType
+from .._calls.settings import number
+from .._calls.shapes import ShapeError, check_vector, differ, tidy
 from .._ops.embedding import embedding
 from .._ops.linear import linear, matmul
 from .._ops.norms import layer_norm, rms_norm
-from .._ops.settings import number
-from .._registry import is_array, route_of
-from .._shapes import ShapeError, check_vector, differ, tidy
-from .._targets import place_of, target_of
-from .._transfer import dtype_of, move
-from .._tree import Module, Transpose, transpose
-from .._types import Array, ArrayT, DType
 from .initial import Seed, as_array, new_array, uniform
+from .tree import Module, Transpose, transpose
 
 Layout = Literal["in_out", "out_in"]
 
@@ -55,9 +55,9 @@ class Linear(Module):
         embedding's table in ``"out_in"`` layout makes an output layer that is tied to it.
         """
         if is_array(weight) and bias is not None and not is_array(bias):
-            bias = move(bias, place_of(weight), dtype_of(weight))
+            bias = move(bias, placement_of(weight), dtype_of(weight))
         elif is_array(bias) and isinstance(weight, list | tuple):
-            weight = move(weight, place_of(bias), dtype_of(bias))
+            weight = move(weight, placement_of(bias), dtype_of(bias))
         weight = as_array(weight)
         if len(weight.shape) != 2:
             raise ShapeError(f"Linear: weight has shape {tidy(weight.shape)}, but must be a matrix")
@@ -73,7 +73,7 @@ class Linear(Module):
         # Pickling the source, not its view, keeps the tie to whatever else holds the source.
         note = getattr(self, "_note", None)
         if note and note.weight is self.weight and is_array(self.weight):
-            writable = route_of(self.weight).backend.writable
+            writable = library_of(self.weight).backend.writable
             if writable(self.weight) == writable(note.source):  # else the view is trained alone
                 return vars(self) | {"weight": Transpose(None, note.source)}
         return vars(self)

@@ -4,14 +4,14 @@ import math
 from operator import is_
 from typing import Any, NamedTuple
 
-from .._dtypes import SIGNED
-from .._operands import FLOAT, MASK, reconcile
+from .._backends.library import Library
+from .._backends.registry import backend_name, libraries
+from .._base.dtypes import SIGNED
+from .._base.types import Array
+from .._calls.operands import FLOAT, MASK, reconcile
+from .._calls.shapes import ShapeError, tidy, unknown
 from .._ops.attention import ATTENTION, attention
-from .._registry import backend_name, routes
-from .._route import Route
-from .._shapes import ShapeError, tidy, unknown
-from .._tree import Module
-from .._types import Array
+from .tree import Module
 
 
 class _Claim(NamedTuple):
@@ -49,26 +49,28 @@ class KVCache(Module):
         Shapes: x ``(..., seq, width)``, the tokens' embeddings; ``keep`` ``(..., seq)``, False
         for padding -> ``(..., seq)``.
         """
-        route, (x, keep) = reconcile("KVCache", {"x": FLOAT, "keep": MASK}, (x, keep))
+        library, (x, keep) = reconcile("KVCache", {"x": FLOAT, "keep": MASK}, (x, keep))
         if len(x.shape) < 2:
             raise ShapeError(f"KVCache: x has shape {tidy(x.shape)}, but must be (..., seq, width)")
-        with route.backend.device_scope(x):
-            return self._positions(route, x, keep)
+        with library.backend.device_scope(x):
+            return self._positions(library, x, keep)
 
-    def _positions(self, route: Route, x: Array, keep: Array | None) -> Array:
+    def _positions(self, library: Library, x: Array, keep: Array | None) -> Array:
         _check_known("x", x.shape)
-        xp, dtype = route.xp, route.widest(SIGNED, x)
+        xp, dtype = library.xp, library.widest(SIGNED, x)
         if keep is None:
-            steps = xp.broadcast_to(route.cast(route.arange(x.shape[-2], x), dtype), x.shape[:-1])
+            steps = xp.broadcast_to(
+                library.cast(library.arange(x.shape[-2], x), dtype), x.shape[:-1]
+            )
         else:
             real = xp.astype(_check_keep(keep, x.shape[:-1]), dtype)
             steps = xp.cumulative_sum(real, axis=-1) - real
         if self.visible is None:
             return steps
-        if route.backend.writable(x) and (claim := getattr(self, "_note", None)):
+        if library.backend.writable(x) and (claim := getattr(self, "_note", None)):
             past = self.visible[..., : claim.length]
         else:
-            past = self.visible & (route.arange(self.capacity, x) < self.length)
+            past = self.visible & (library.arange(self.capacity, x) < self.length)
         return steps + xp.sum(xp.astype(past, dtype), axis=-1, keepdims=True)
 
     def attend(
@@ -81,33 +83,33 @@ class KVCache(Module):
         length cannot be read, under a compiler, this and every later result is NaN.
         """
         described = None
-        if (name := backend_name(type(q))) and (route := routes[name]).describe:
-            described = route.describe(q, k, v, None)
-            if described and keep is None and self._repeats(route, described):
-                return self._in_place(route, q, k, v, None, scale, described)
+        if (name := backend_name(type(q))) and (library := libraries[name]).describe:
+            described = library.describe(q, k, v, None)
+            if described and keep is None and self._repeats(library, described):
+                return self._in_place(library, q, k, v, None, scale, described)
         given = (q, k, v)
-        route, (q, k, v, keep) = ATTENTION.gather(q, k, v, keep)
-        self._check(route, q, k, v)
+        library, (q, k, v, keep) = ATTENTION.gather(q, k, v, keep)
+        self._check(library, q, k, v)
         if keep is not None:
             _check_keep(keep, (*k.shape[:-3], k.shape[-2]))
-        writable = route.backend.writable
+        writable = library.backend.writable
         if writable(q) and writable(k) and writable(v) and (
             self.keys is None or (writable(self.keys) and writable(self.values))
         ):  # fmt: skip
             described = described if all(map(is_, given, (q, k, v))) else None
-            with route.backend.device_scope(k):
-                return self._in_place(route, q, k, v, keep, scale, described)
-        return self._by_selection(route, q, k, v, keep, scale)
+            with library.backend.device_scope(k):
+                return self._in_place(library, q, k, v, keep, scale, described)
+        return self._by_selection(library, q, k, v, keep, scale)
 
-    def _repeats(self, route: Route, described: Any) -> bool:
+    def _repeats(self, library: Library, described: Any) -> bool:
         """Whether a step is like the last one, and so needs no checks."""
         if (claim := getattr(self, "_note", None)) is None:
             return False
         last, keys, values = claim.step
         unchanged = last == described and keys is self.keys and values is self.values
-        return unchanged and route.backend.writable(keys) and route.backend.writable(values)
+        return unchanged and library.backend.writable(keys) and library.backend.writable(values)
 
-    def _check(self, route: Route, q: Array, k: Array, v: Array) -> None:
+    def _check(self, library: Library, q: Array, k: Array, v: Array) -> None:
         ks, vs = k.shape, v.shape
         if self.keys is None:
             _check_known("k", ks)
@@ -124,14 +126,14 @@ class KVCache(Module):
                 f"KVCache: k and v have shapes {tidy(ks)} and {tidy(vs)}, but the cache holds "
                 f"{tidy(held)} and {tidy(self.values.shape)}"
             )
-        keys, one_device = self.keys, route.backend.one_device
+        keys, one_device = self.keys, library.backend.one_device
         if (
             type(keys) is not type(k)
             or keys.dtype != k.dtype
-            or not (one_device or route.device_of(keys) == route.device_of(k))
+            or not (one_device or library.device_of(keys) == library.device_of(k))
         ):
             ATTENTION.gather(q, self.keys, self.values, None)  # explains mixed targets
-            if (had := route.dtype_name(self.keys.dtype)) != (got := route.dtype_name(k.dtype)):
+            if (had := library.dtype_name(self.keys.dtype)) != (got := library.dtype_name(k.dtype)):
                 raise TypeError(f"KVCache: k is {got}, but the cache holds {had}")
 
     def _check_room(self, needed: int) -> None:
@@ -141,16 +143,16 @@ class KVCache(Module):
                 "make the cache larger"
             )
 
-    def _buffers(self, route: Route, k: Array, v: Array) -> tuple[Array, Array, Array, Array]:
+    def _buffers(self, library: Library, k: Array, v: Array) -> tuple[Array, Array, Array, Array]:
         if self.keys is not None:
             return self.keys, self.values, self.visible, self.length
-        xp, device = route.xp, route.backend.device_like(k)
+        xp, device = library.xp, library.backend.device_like(k)
         keys, values = [
             xp.zeros((*x.shape[:-2], self.capacity, x.shape[-1]), dtype=x.dtype, device=device)
             for x in (k, v)
         ]
         visible = xp.zeros((*k.shape[:-3], self.capacity), dtype=xp.bool, device=device)
-        return keys, values, visible, xp.zeros((), dtype=route.widest(SIGNED, k), device=device)
+        return keys, values, visible, xp.zeros((), dtype=library.widest(SIGNED, k), device=device)
 
     def _next(self, keys: Array, values: Array, visible: Array, length: Array) -> "KVCache":
         cache = object.__new__(type(self))
@@ -159,10 +161,10 @@ class KVCache(Module):
         return cache
 
     def _in_place(
-        self, route: Route, q: Array, k: Array, v: Array, keep: Any, scale: Any, described: Any
+        self, library: Library, q: Array, k: Array, v: Array, keep: Any, scale: Any, described: Any
     ) -> tuple[Array, "KVCache"]:
-        xp = route.xp
-        keys, values, visible, length = self._buffers(route, k, v)
+        xp = library.xp
+        keys, values, visible, length = self._buffers(library, k, v)
         fresh = self.keys is None
         claim = getattr(self, "_note", None) or _Claim(
             0 if fresh else int(length), [True] * fresh, not fresh
@@ -185,13 +187,13 @@ class KVCache(Module):
         return result, cache
 
     def _by_selection(
-        self, route: Route, q: Array, k: Array, v: Array, keep: Any, scale: float | None
+        self, library: Library, q: Array, k: Array, v: Array, keep: Any, scale: float | None
     ) -> tuple[Array, "KVCache"]:
-        xp, count = route.xp, k.shape[-2]
-        keys, values, visible, length = self._buffers(route, k, v)
-        if route.backend.readable(length):
+        xp, count = library.xp, k.shape[-2]
+        keys, values, visible, length = self._buffers(library, k, v)
+        if library.backend.readable(length):
             self._check_room(int(length) + count)
-        offset = route.arange(self.capacity, k) - length
+        offset = library.arange(self.capacity, k) - length
         new = (offset >= 0) & (offset < count)
 
         def spread(x: Array, axis: int) -> Array:
@@ -207,7 +209,7 @@ class KVCache(Module):
         if self.keys is None:
             mask = None if keep is None else keep[..., None, None, :]
             return attention(q, k, v, mask=mask, causal=True, scale=scale), cache
-        mask = visible[..., None, None, :] & (offset <= route.arange(count, k)[:, None])
+        mask = visible[..., None, None, :] & (offset <= library.arange(count, k)[:, None])
         result = attention(q, keys, values, mask=mask, scale=scale)
         return xp.where(length > self.capacity, xp.full_like(result, math.nan), result), cache
 

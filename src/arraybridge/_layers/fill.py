@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from .._backends.transfer import dtype_of, to_host
+from .._base.blank import Blank
+from .._base.types import Array, T
+from .._calls.shapes import ShapeError, tidy
 from .._ops.quantized import BITS
-from .._shapes import ShapeError, tidy
-from .._transfer import dtype_of, to_host
-from .._tree import Blank, follow, inventory, map_arrays, transpose, walk
-from .._types import Array, T
 from .basic import Layout, Linear, is_transposed
 from .quantized import quantize_layers
+from .tree import follow, inventory, map_arrays, transpose, walk
 
 
 class CheckpointMismatch(ShapeError):

@@ -8,12 +8,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._dtypes import FLOATS
-from .._registry import is_array, list_route
-from .._targets import resolve
-from .._transfer import from_host
-from .._tree import Blank
-from .._types import Array, DType
+from .._backends.registry import is_array, list_library
+from .._backends.targets import resolve
+from .._backends.transfer import from_host
+from .._base.blank import Blank
+from .._base.dtypes import FLOATS
+from .._base.types import Array, DType
 
 Seed: TypeAlias = "int | np.random.Generator | None"  # quoted: numpy.random is slow to import
 
@@ -66,5 +66,5 @@ def as_array(x: Array) -> Array:
     """An array or a blank as it is; a nested list as floats on the target for lists."""
     if isinstance(x, Blank) or is_array(x):
         return x
-    xp = list_route().xp
+    xp = list_library().xp
     return xp.asarray(x, dtype=xp.float64)

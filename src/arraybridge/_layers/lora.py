@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from .._backends.registry import library_of
+from .._base.types import Array
+from .._calls.settings import number
 from .._ops.linear import linear, matmul
-from .._ops.settings import number
-from .._registry import route_of
-from .._tree import Module
-from .._types import Array
 from .basic import Linear, home_of
 from .initial import Seed, new_array, uniform
 from .quantized import QuantizedLinear
+from .tree import Module
 
 
 class LoRA(Module):
@@ -48,7 +48,7 @@ class LoRA(Module):
         return Linear.from_weights(weight, base.bias, layout="in_out")
 
     def _add(self, base: Array, change: Array) -> Array:
-        route = route_of(change)
-        with route.backend.device_scope(change):
+        library = library_of(change)
+        with library.backend.device_scope(change):
             # NumPy widens bfloat16 beside a Python float.
-            return base + route.cast(change * self.scale, change.dtype)
+            return base + library.cast(change * self.scale, change.dtype)

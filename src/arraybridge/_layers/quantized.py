@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from .._backends.registry import library_of
+from .._backends.targets import placement_of
+from .._backends.transfer import dtype_of, from_host, to_host
+from .._base.blank import Blank
+from .._base.types import Array, ArrayT, T
+from .._calls.shapes import ShapeError, shape_of
 from .._ops.embedding import embedding, take_rows
 from .._ops.quantized import BITS, GROUP, dequantize, quantized_linear, stored_shapes
-from .._registry import route_of
-from .._shapes import ShapeError, shape_of
-from .._targets import place_of
-from .._transfer import dtype_of, from_host, to_host
-from .._tree import KEEP, Blank, Module, inventory, rebuild, transpose, walk
-from .._types import Array, ArrayT, T
 from .basic import Embedding, Linear
+from .tree import KEEP, Module, inventory, rebuild, transpose, walk
 
 _WEIGHTS_AT_ONCE = 1 << 18
 
@@ -30,9 +31,9 @@ class _Quantized(Module):
         return BITS[dtype_of(self.codes)]
 
     def _expand(self, codes: Array, scales: Array) -> Array:
-        route = route_of(codes)
-        with route.backend.device_scope(codes):
-            return dequantize(route, codes, scales, self.width, scales.dtype)
+        library = library_of(codes)
+        with library.backend.device_scope(codes):
+            return dequantize(library, codes, scales, self.width, scales.dtype)
 
 
 class QuantizedLinear(_Quantized):
@@ -70,10 +71,10 @@ class QuantizedEmbedding(_Quantized):
 
     def __call__(self, ids: Any) -> Array:
         scales = embedding(ids, self.scales)  # checks the ids, or makes a bad one's row NaN
-        route = route_of(scales)
-        ids = route.xp.asarray(ids, device=route.backend.device_like(scales))
-        with route.backend.device_scope(scales):
-            return self._expand(take_rows(route, ids, self.codes)[0], scales)
+        library = library_of(scales)
+        ids = library.xp.asarray(ids, device=library.backend.device_like(scales))
+        with library.backend.device_scope(scales):
+            return self._expand(take_rows(library, ids, self.codes)[0], scales)
 
 
 def quantize(model: T, bits: int = 8) -> T:
@@ -135,7 +136,7 @@ def _pack(name: str, weight: Array, bits: int) -> tuple[Array, Array]:
             raise ValueError(f"quantize: {name} holds NaN, or values beyond float32")
         rounded, scale = _round(padded.reshape(len(padded), -1, GROUP[bits]), bits)
         codes[part], scales[part] = rounded.reshape(len(padded), -1), scale[..., 0]
-    place = place_of(weight)
+    place = placement_of(weight)
     return from_host(codes, place, copy=False), from_host(scales, place, copy=False)
 
 

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from .._dispatch import Operation
-from .._operands import FLOAT
-from .._route import Route
-from .._types import Array, ArrayT, Checked
-from .settings import flag
+from .._backends.library import Library
+from .._base.types import Array, ArrayT, Checked
+from .._calls.operands import FLOAT
+from .._calls.operation import Operation
+from .._calls.settings import flag
 
 # The standard has no erf. With t = 4 / (4 + a), the normal tail beyond a >= 0 is
 # exp(-a**2 / 2) * t * P(2 t - 1). These are Chebyshev fits of P, highest power first.
@@ -49,7 +49,7 @@ def silu(x: ArrayT) -> ArrayT:
     return SILU.call((), x)
 
 
-def _check_gelu(route: Route, x: Array, approximate: Any) -> Checked:
+def _check_gelu(library: Library, x: Array, approximate: Any) -> Checked:
     return (x,), {"approximate": flag("gelu", "approximate", approximate)}
 
 
@@ -63,23 +63,23 @@ def _sigmoid(xp: Any, x: Array) -> Array:
     return xp.where(x < 0, small, 1.0) / (1.0 + small)
 
 
-def _gelu(route: Route, x: Array, *, approximate: bool = False) -> Array:
-    xp = route.xp
+def _gelu(library: Library, x: Array, *, approximate: bool = False) -> Array:
+    xp = library.xp
     near = xp.clip(x, -_SATURATED, _SATURATED)
     if approximate:
         return x * _sigmoid(xp, math.sqrt(8 / math.pi) * near * (1.0 + 0.044715 * near * near))
     t = 4.0 / (4.0 + _magnitude(xp, near))
     u = 2.0 * t - 1.0
-    polynomial, *lower = _TAIL_32 if route.dtype_name(x.dtype) == "float32" else _TAIL_64
+    polynomial, *lower = _TAIL_32 if library.dtype_name(x.dtype) == "float32" else _TAIL_64
     for coefficient in lower:
         polynomial = polynomial * u + coefficient
     tail = xp.exp(-0.5 * near * near) * t * polynomial
     return x * xp.where(x < 0, tail, 1.0 - tail)
 
 
-def _silu(route: Route, x: Array) -> Array:
-    return x * _sigmoid(route.xp, x)
+def _silu(library: Library, x: Array) -> Array:
+    return x * _sigmoid(library.xp, x)
 
 
 GELU = Operation("gelu", _check_gelu, _gelu, x=FLOAT)
-SILU = Operation("silu", lambda route, x: ((x,), {}), _silu, x=FLOAT)
+SILU = Operation("silu", lambda library, x: ((x,), {}), _silu, x=FLOAT)

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from .._dispatch import Operation
-from .._operands import FLOAT, MASK
-from .._route import Route
-from .._shapes import ShapeError, broadcast, check_fits, differ, tidy, unknown
-from .._types import Array, ArrayT, Checked
-from .settings import flag, number
+from .._backends.library import Library
+from .._base.types import Array, ArrayT, Checked
+from .._calls.operands import FLOAT, MASK
+from .._calls.operation import Operation
+from .._calls.settings import flag, number
+from .._calls.shapes import ShapeError, broadcast, check_fits, differ, tidy, unknown
 from .softmax import portable_softmax
 
 _SCORES_AT_ONCE = 1 << 22
@@ -38,22 +38,22 @@ def attention(
     """
     if getattr(q, "ndim", 0) > 2:
         return ATTENTION.call((causal, scale), q, k, v, mask)
-    route, (query, k, v, mask) = ATTENTION.gather(q, k, v, mask)
+    library, (query, k, v, mask) = ATTENTION.gather(q, k, v, mask)
     headless = len(query.shape) == len(k.shape) == len(v.shape) == 2
     if headless:
         query, k, v = query[None, ...], k[None, ...], v[None, ...]
-    args, kwargs = _check(route, query, k, v, mask, causal, scale)
-    result = ATTENTION.run(route, *args, **kwargs)
+    args, kwargs = _check(library, query, k, v, mask, causal, scale)
+    result = ATTENTION.run(library, *args, **kwargs)
     if headless:
-        return result[0] if route.lists else result[0, ...]
+        return result[0] if library.lists else result[0, ...]
     return result
 
 
 def _check(
-    route: Route, q: Array, k: Array, v: Array, mask: Any, causal: Any, scale: Any
+    library: Library, q: Array, k: Array, v: Array, mask: Any, causal: Any, scale: Any
 ) -> Checked:
     causal = flag("attention", "causal", causal)
-    q, k, v = _aligned(route, q, k, v)
+    q, k, v = _aligned(library, q, k, v)
     if mask is not None:
         check_fits("attention", "mask", mask.shape, (*q.shape[:-1], k.shape[-2]))
         if missing := len(q.shape) - len(mask.shape):
@@ -64,7 +64,7 @@ def _check(
     return (q, k, v), {"mask": mask, "causal": causal, "scale": scale}
 
 
-def _aligned(route: Route, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
+def _aligned(library: Library, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
     """Check the shapes, and broadcast the axes before the heads."""
     qs, ks, vs = q.shape, k.shape, v.shape
     if len(qs) < 3 or len(ks) < 3 or len(vs) < 3:
@@ -85,7 +85,7 @@ def _aligned(route: Route, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
             # Only a lazy library can broadcast these, when it has the sizes. Give it equal ranks.
             return tuple(x[(*[None] * (len(lead) + 3 - len(x.shape)), ...)] for x in (q, k, v))
         return tuple(
-            x if tidy(x.shape[:-3]) == lead else route.xp.broadcast_to(x, (*lead, *x.shape[-3:]))
+            x if tidy(x.shape[:-3]) == lead else library.xp.broadcast_to(x, (*lead, *x.shape[-3:]))
             for x in (q, k, v)
         )
     raise ShapeError(
@@ -94,19 +94,19 @@ def _aligned(route: Route, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
 
 
 def _attention(
-    route: Route, q: Array, k: Array, v: Array, *, mask: Any, causal: bool, scale: float
+    library: Library, q: Array, k: Array, v: Array, *, mask: Any, causal: bool, scale: float
 ) -> Array:
-    xp = route.xp
+    xp = library.xp
     queries, keys = q.shape[-2], k.shape[-2]
     if 0 in q.shape[:-1] or 0 in v.shape:
-        device = route.backend.device_like(q)
+        device = library.backend.device_like(q)
         return xp.zeros((*q.shape[:-1], v.shape[-1]), dtype=q.dtype, device=device)
 
     causal = causal and queries != 1
     # Zero times NaN is NaN, so a hidden key would leak through the products. Take such entries
     # out, and put NaN back into the results of the queries that see them.
     spoiled = None
-    if (mask is not None or causal) and not (_finite(route, k) and _finite(route, v)):
+    if (mask is not None or causal) and not (_finite(library, k) and _finite(library, v)):
         good_k, good_v = xp.isfinite(k), xp.isfinite(v)
         spoiled = xp.astype(~(good_v & xp.all(good_k, axis=-1, keepdims=True)), v.dtype)
         k, v = xp.where(good_k, k, 0.0), xp.where(good_v, v, 0.0)
@@ -114,11 +114,11 @@ def _attention(
     def block(start: Any, stop: Any) -> Array:
         visible = mask if mask is None or mask.shape[-2] == 1 else mask[..., start:stop, :]
         if causal:
-            last = route.arange(stop - start, q)[:, None] + (start + keys - queries)
-            earlier = route.arange(keys, q) <= last
+            last = library.arange(stop - start, q)[:, None] + (start + keys - queries)
+            earlier = library.arange(keys, q) <= last
             visible = earlier if visible is None else visible & earlier
         scores = _grouped(xp, q[..., start:stop, :] * scale, xp.matrix_transpose(k))
-        result = _grouped(xp, portable_softmax(route, scores, where=visible), v)
+        result = _grouped(xp, portable_softmax(library, scores, where=visible), v)
         if spoiled is None:
             return result
         seen = xp.broadcast_to(xp.astype(visible, v.dtype), scores.shape)
@@ -132,8 +132,8 @@ def _attention(
     return xp.concat(blocks, axis=-2)
 
 
-def _finite(route: Route, x: Array) -> bool:
-    return route.backend.readable(x) and bool(route.xp.all(route.xp.isfinite(x)))
+def _finite(library: Library, x: Array) -> bool:
+    return library.backend.readable(x) and bool(library.xp.all(library.xp.isfinite(x)))
 
 
 def _grouped(xp: Any, a: Array, b: Array) -> Array:

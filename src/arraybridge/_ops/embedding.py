@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from .._dispatch import Operation, watching
-from .._dtypes import SIGNED
-from .._operands import FLOAT, IDS
-from .._registry import backend_name, shortcuts
-from .._route import Route
-from .._shapes import ShapeError, tidy, unknown
-from .._types import Array, ArrayT, Checked
+from .._backends.library import Library
+from .._backends.registry import backend_name, shortcuts
+from .._base.dtypes import SIGNED
+from .._base.types import Array, ArrayT, Checked
+from .._calls.operands import FLOAT, IDS
+from .._calls.operation import Operation, watching
+from .._calls.shapes import ShapeError, tidy, unknown
 
 
 def embedding(ids: Any, table: ArrayT) -> ArrayT:
@@ -27,23 +27,23 @@ def embedding(ids: Any, table: ArrayT) -> ArrayT:
             return result
 
     # The ids' values are checked, so no call can stand for a later one.
-    route, operands = EMBEDDING.gather(ids, table)
-    (ids, rows), _ = _check(route, *operands)
+    library, operands = EMBEDDING.gather(ids, table)
+    (ids, rows), _ = _check(library, *operands)
     count = rows.shape[0]
     if 0 not in ids.shape:
         if count == 0:
             raise IndexError("embedding: the table has no rows")
-        if route.backend.readable(ids):
-            low, high = route.backend.extremes(_signed(route, ids))
+        if library.backend.readable(ids):
+            low, high = library.backend.extremes(_signed(library, ids))
             if low < 0 or high >= count:
                 raise IndexError(
                     f"embedding: id {low if low < 0 else high} is outside the table, "
                     f"whose ids run from 0 to {count - 1}"
                 )
-    return EMBEDDING.run(route, ids, rows)
+    return EMBEDDING.run(library, ids, rows)
 
 
-def _check(route: Route, ids: Array, table: Array) -> Checked:
+def _check(library: Library, ids: Array, table: Array) -> Checked:
     if len(table.shape) != 2 or unknown(table.shape[0]):
         raise ShapeError(
             f"embedding: table has shape {tidy(table.shape)}, but must be (rows, width) "
@@ -52,28 +52,28 @@ def _check(route: Route, ids: Array, table: Array) -> Checked:
     return (ids, table), {}
 
 
-def _signed(route: Route, ids: Array) -> Array:
+def _signed(library: Library, ids: Array) -> Array:
     """Ids that can index, and be compared with the length of any table."""
-    if route.dtype_name(ids.dtype) == "int64":
+    if library.dtype_name(ids.dtype) == "int64":
         return ids
-    return route.cast(ids, route.widest(SIGNED, ids))
+    return library.cast(ids, library.widest(SIGNED, ids))
 
 
-def take_rows(route: Route, ids: Array, table: Array) -> tuple[Array, Array]:
+def take_rows(library: Library, ids: Array, table: Array) -> tuple[Array, Array]:
     """The rows of a table of any dtype, with row 0 for a bad id, and which ids were good."""
-    xp = route.xp
-    ids = _signed(route, ids)
+    xp = library.xp
+    ids = _signed(library, ids)
     good = (ids >= 0) & (ids < table.shape[0])
     flat = xp.reshape(xp.where(good, ids, 0), (math.prod(ids.shape),))
     return xp.reshape(xp.take(table, flat, axis=0), (*ids.shape, table.shape[1])), good
 
 
-def _embedding(route: Route, ids: Array, table: Array) -> Array:
-    xp = route.xp
+def _embedding(library: Library, ids: Array, table: Array) -> Array:
+    xp = library.xp
     if 0 in ids.shape:
-        device = route.backend.device_like(table)
+        device = library.backend.device_like(table)
         return xp.zeros((*ids.shape, table.shape[1]), dtype=table.dtype, device=device)
-    rows, good = take_rows(route, ids, table)
+    rows, good = take_rows(library, ids, table)
     return xp.where(good[..., None], rows, xp.full_like(rows, math.nan))
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .._backend import Backend
-from .._registry import backend_name, route_of, routes
-from .._shapes import ShapeError, tidy
-from .._types import ArrayT
+from .._backends.backend import Backend
+from .._backends.registry import backend_name, libraries, library_of
+from .._base.types import ArrayT
+from .._calls.shapes import ShapeError, tidy
 
 
 def split_heads(x: ArrayT, head_dim: int) -> ArrayT:
@@ -36,7 +36,7 @@ def merge_heads(x: ArrayT) -> ArrayT:
 
 def _backend_and_shape(x: Any) -> tuple[Backend, Any]:
     name = backend_name(type(x))
-    return (routes[name] if name else route_of(x)).backend, x.shape
+    return (libraries[name] if name else library_of(x)).backend, x.shape
 
 
 def _swap(xp: Any, x: Any, rank: int) -> Any:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from .._dispatch import Operation, watching
-from .._dtypes import INTEGERS
-from .._operands import FLOAT, NUMBER, OPTIONAL_FLOAT, WEIGHT
-from .._registry import LIST_BACKEND, backend_name, shortcuts
-from .._route import Route
-from .._shapes import ShapeError, broadcast, check_vector, differ, tidy
-from .._types import Array, ArrayT, Checked
+from .._backends.library import Library
+from .._backends.registry import LIST_BACKEND, backend_name, shortcuts
+from .._base.dtypes import INTEGERS
+from .._base.types import Array, ArrayT, Checked
+from .._calls.operands import FLOAT, NUMBER, OPTIONAL_FLOAT, WEIGHT
+from .._calls.operation import Operation, watching
+from .._calls.shapes import ShapeError, broadcast, check_vector, differ, tidy
 
 
 def matmul(a: ArrayT, b: Any, *, strict: bool = False) -> ArrayT:
@@ -30,7 +30,7 @@ def matmul(a: ArrayT, b: Any, *, strict: bool = False) -> ArrayT:
     return MATMUL.call((strict,), a, b)
 
 
-def _check_matmul(route: Route, a: Array, b: Array, strict: bool) -> Checked:
+def _check_matmul(library: Library, a: Array, b: Array, strict: bool) -> Checked:
     first, second = a.shape, b.shape
     if strict and (len(first) != 2 or len(second) != 2):
         raise _misfit(first, second, "strict=True takes two matrices")
@@ -49,11 +49,14 @@ def _misfit(first: Any, second: Any, why: str) -> ShapeError:
     return ShapeError(f"matmul: a has shape {tidy(first)} and b {tidy(second)}, but {why}")
 
 
-def _matmul(route: Route, a: Array, b: Array) -> Array:
-    if (0 in a.shape or 0 in b.shape) and route.dtype_name(a.dtype) in INTEGERS:
+def _matmul(library: Library, a: Array, b: Array) -> Array:
+    if (0 in a.shape or 0 in b.shape) and library.dtype_name(a.dtype) in INTEGERS:
         # No kernel sees an empty product, and some devices have none for integers.
-        a, b = route.cast(a, route.dtypes["float32"]), route.cast(b, route.dtypes["float32"])
-    return route.xp.matmul(a, b)
+        a, b = (
+            library.cast(a, library.dtypes["float32"]),
+            library.cast(b, library.dtypes["float32"]),
+        )
+    return library.xp.matmul(a, b)
 
 
 def linear(x: ArrayT, weight: Any, bias: Any = None) -> ArrayT:
@@ -72,7 +75,7 @@ def linear(x: ArrayT, weight: Any, bias: Any = None) -> ArrayT:
     return LINEAR.call((), x, weight, bias)
 
 
-def _check_linear(route: Route, x: Array, weight: Array, bias: Any) -> Checked:
+def _check_linear(library: Library, x: Array, weight: Array, bias: Any) -> Checked:
     shape, matrix = x.shape, weight.shape
     if len(matrix) != 2:
         raise ShapeError(f"linear: weight has shape {tidy(matrix)}, but must be (in, out)")
@@ -86,8 +89,8 @@ def _check_linear(route: Route, x: Array, weight: Array, bias: Any) -> Checked:
     return (x, weight, bias), {}
 
 
-def _linear(route: Route, x: Array, weight: Array, bias: Array | None = None) -> Array:
-    product = route.xp.matmul(x, weight)
+def _linear(library: Library, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    product = library.xp.matmul(x, weight)
     return product if bias is None else product + bias
 
 

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from .._dispatch import Operation
-from .._operands import FLOAT, OPTIONAL_FLOAT
-from .._route import Route
-from .._shapes import ShapeError, check_vector
-from .._types import Array, ArrayT, Checked
-from .settings import number
+from .._backends.library import Library
+from .._base.types import Array, ArrayT, Checked
+from .._calls.operands import FLOAT, OPTIONAL_FLOAT
+from .._calls.operation import Operation
+from .._calls.settings import number
+from .._calls.shapes import ShapeError, check_vector
 
 
 def layer_norm(x: ArrayT, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> ArrayT:
@@ -33,14 +33,14 @@ def rms_norm(x: ArrayT, weight: Any = None, *, eps: float = 1e-6) -> ArrayT:
     return RMS_NORM.call((eps,), x, weight)
 
 
-def _check_layer_norm(route: Route, x: Array, weight: Any, bias: Any, eps: Any) -> Checked:
+def _check_layer_norm(library: Library, x: Array, weight: Any, bias: Any, eps: Any) -> Checked:
     width = _width("layer_norm", x)
     check_vector("layer_norm", "weight", weight, width)
     check_vector("layer_norm", "bias", bias, width)
     return (x, weight, bias), {"eps": number("layer_norm", "eps", eps, 0.0)}
 
 
-def _check_rms_norm(route: Route, x: Array, weight: Any, eps: Any) -> Checked:
+def _check_rms_norm(library: Library, x: Array, weight: Any, eps: Any) -> Checked:
     check_vector("rms_norm", "weight", weight, _width("rms_norm", x))
     return (x, weight), {"eps": number("rms_norm", "eps", eps, 0.0)}
 
@@ -51,37 +51,37 @@ def _width(op: str, x: Array) -> Any:
     return shape[-1]
 
 
-def _normalise(route: Route, x: Array, eps: float, *, centre: bool) -> Array:
+def _normalise(library: Library, x: Array, eps: float, *, centre: bool) -> Array:
     """Work on rows scaled to about one, so that no square overflows or vanishes."""
-    xp = route.xp
+    xp = library.xp
     info = xp.finfo(x.dtype)
     tiny, root = float(info.smallest_normal), math.sqrt(eps)
     # The ceiling keeps the reciprocal normal, for compilers that multiply by it.
     size = xp.clip(xp.max(xp.abs(x), axis=-1, keepdims=True), max(root, tiny), 2**-8 / tiny)
     x = x / size
     if centre:
-        x = x - route.mean(x)
-    square = route.mean(x * x) + (root / size) ** 2
+        x = x - library.mean(x)
+    square = library.mean(x * x) + (root / size) ** 2
     return x / xp.sqrt(xp.where(square == 0, 1.0, square))
 
 
 def _layer_norm(
-    route: Route, x: Array, weight: Any = None, bias: Any = None, *, eps: float = 1e-5
+    library: Library, x: Array, weight: Any = None, bias: Any = None, *, eps: float = 1e-5
 ) -> Array:
     if 0 in x.shape:
         return x * 1
     # Differences from one entry are exact where a row lies far from zero; halves cannot overflow.
     half = x * 0.5
-    result = _normalise(route, half - half[..., :1], eps / 4, centre=True)
+    result = _normalise(library, half - half[..., :1], eps / 4, centre=True)
     if weight is not None:
         result = result * weight
     return result if bias is None else result + bias
 
 
-def _rms_norm(route: Route, x: Array, weight: Any = None, *, eps: float = 1e-6) -> Array:
+def _rms_norm(library: Library, x: Array, weight: Any = None, *, eps: float = 1e-6) -> Array:
     if 0 in x.shape:
         return x * 1
-    result = _normalise(route, x, eps, centre=False)
+    result = _normalise(library, x, eps, centre=False)
     return result if weight is None else result * weight
 
 

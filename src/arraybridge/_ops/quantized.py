@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from .._dispatch import Operation
-from .._operands import CODES, FLOAT, OPTIONAL_FLOAT, SCALES
-from .._route import Route
-from .._shapes import ShapeError, check_vector, tidy, unknown
-from .._types import Array, ArrayT, Checked, DType
+from .._backends.library import Library
+from .._base.types import Array, ArrayT, Checked, DType
+from .._calls.operands import CODES, FLOAT, OPTIONAL_FLOAT, SCALES
+from .._calls.operation import Operation
+from .._calls.shapes import ShapeError, check_vector, tidy, unknown
 
 GROUP = {8: 64, 4: 32}
 """By bits: how many neighbouring inputs share a scale."""
@@ -29,8 +29,8 @@ def quantized_linear(x: ArrayT, codes: Any, scales: Any, bias: Any = None) -> Ar
     return QUANTIZED_LINEAR.call((), x, codes, scales, bias)
 
 
-def _check(route: Route, x: Array, codes: Array, scales: Array, bias: Any) -> Checked:
-    shape, bits = x.shape, BITS[route.dtype_name(codes.dtype)]
+def _check(library: Library, x: Array, codes: Array, scales: Array, bias: Any) -> Checked:
+    shape, bits = x.shape, BITS[library.dtype_name(codes.dtype)]
     if not shape or unknown(shape[-1]) or len(codes.shape) != 2:
         raise ShapeError(
             f"quantized_linear: x has shape {tidy(shape)} and codes {tidy(codes.shape)}, "
@@ -53,27 +53,27 @@ def stored_shapes(width: int, rows: int, bits: int) -> tuple[tuple[int, int], tu
     return (rows, groups * GROUP[bits] * bits // 8), (rows, groups)
 
 
-def dequantize(route: Route, codes: Array, scales: Array, width: int, dtype: DType) -> Array:
+def dequantize(library: Library, codes: Array, scales: Array, width: int, dtype: DType) -> Array:
     """The weights ``(..., width)`` that rows of codes stand for."""
-    xp, bits = route.xp, BITS[route.dtype_name(codes.dtype)]
+    xp, bits = library.xp, BITS[library.dtype_name(codes.dtype)]
     grouped = xp.reshape(codes, (*scales.shape, GROUP[bits] * bits // 8))
     if bits == 4:
         values = xp.astype(xp.concat([grouped & 15, grouped >> 4], axis=-1), dtype) - 8.0
     else:
         values = xp.astype(grouped, dtype)
-    weights = values * route.cast(scales, dtype)[..., None]
+    weights = values * library.cast(scales, dtype)[..., None]
     return xp.reshape(weights, (*scales.shape[:-1], scales.shape[-1] * GROUP[bits]))[..., :width]
 
 
 def _quantized_linear(
-    route: Route, x: Array, codes: Array, scales: Array, bias: Array | None = None
+    library: Library, x: Array, codes: Array, scales: Array, bias: Array | None = None
 ) -> Array:
-    xp, width, outputs = route.xp, x.shape[-1], codes.shape[0]
+    xp, width, outputs = library.xp, x.shape[-1], codes.shape[0]
     step = max(_WEIGHTS_AT_ONCE // max(width, 1), 1)
     parts = []
     for start in range(0, max(outputs, 1), step):
         rows = slice(start, min(start + step, outputs))
-        weights = dequantize(route, codes[rows, :], scales[rows, :], width, x.dtype)
+        weights = dequantize(library, codes[rows, :], scales[rows, :], width, x.dtype)
         parts.append(xp.matmul(x, xp.matrix_transpose(weights)))
     product = parts[0] if len(parts) == 1 else xp.concat(parts, axis=-1)
     return product if bias is None else product + bias

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from .._dispatch import Operation
-from .._dtypes import FLOATS
-from .._operands import FLOAT, POSITIONS
-from .._route import Route
-from .._shapes import ShapeError, check_fits, differ, tidy
-from .._types import Array, ArrayT, Checked
-from .settings import flag, number
+from .._backends.library import Library
+from .._base.dtypes import FLOATS
+from .._base.types import Array, ArrayT, Checked
+from .._calls.operands import FLOAT, POSITIONS
+from .._calls.operation import Operation
+from .._calls.settings import flag, number
+from .._calls.shapes import ShapeError, check_fits, differ, tidy
 
 
 def rope(x: ArrayT, positions: Any, *, base: float = 10000.0, interleaved: bool = False) -> ArrayT:
@@ -25,7 +25,7 @@ def rope(x: ArrayT, positions: Any, *, base: float = 10000.0, interleaved: bool 
     return ROPE.call((base, interleaved), x, positions)
 
 
-def _check(route: Route, x: Array, positions: Array, base: Any, interleaved: Any) -> Checked:
+def _check(library: Library, x: Array, positions: Array, base: Any, interleaved: Any) -> Checked:
     shape, given = x.shape, positions.shape
     if len(shape) < 2 or shape[-1] is None or shape[-1] % 2:
         raise ShapeError(f"rope: x has shape {tidy(shape)}, but must be (..., seq, d) with d even")
@@ -49,17 +49,22 @@ def _check(route: Route, x: Array, positions: Array, base: Any, interleaved: Any
 
 
 def _rope(
-    route: Route, x: Array, positions: Array, *, base: float = 10000.0, interleaved: bool = False
+    library: Library,
+    x: Array,
+    positions: Array,
+    *,
+    base: float = 10000.0,
+    interleaved: bool = False,
 ) -> Array:
-    xp, half = route.xp, x.shape[-1] // 2
+    xp, half = library.xp, x.shape[-1] // 2
     if 0 in x.shape:
         return x * 1
-    wide = route.widest(FLOATS, x)
+    wide = library.widest(FLOATS, x)
     rates = [base ** (-i / half) for i in range(half)]
-    angles = route.cast(positions, wide)[..., None] * xp.asarray(
-        rates, dtype=wide, device=route.backend.device_like(x)
+    angles = library.cast(positions, wide)[..., None] * xp.asarray(
+        rates, dtype=wide, device=library.backend.device_like(x)
     )
-    cos, sin = route.cast(xp.cos(angles), x.dtype), route.cast(xp.sin(angles), x.dtype)
+    cos, sin = library.cast(xp.cos(angles), x.dtype), library.cast(xp.sin(angles), x.dtype)
     a, b = (x[..., 0::2], x[..., 1::2]) if interleaved else (x[..., :half], x[..., half:])
     turned = [a * cos - b * sin, b * cos + a * sin]
     if interleaved:

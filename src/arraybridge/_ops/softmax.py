@@ -4,11 +4,11 @@ import math
 from functools import partial
 from typing import Any
 
-from .._dispatch import Operation
-from .._operands import FLOAT, MASK
-from .._route import Route
-from .._shapes import ShapeError, check_fits, tidy
-from .._types import Array, ArrayT, Checked
+from .._backends.library import Library
+from .._base.types import Array, ArrayT, Checked
+from .._calls.operands import FLOAT, MASK
+from .._calls.operation import Operation
+from .._calls.shapes import ShapeError, check_fits, tidy
 
 Axis = int | tuple[int, ...]
 
@@ -34,7 +34,7 @@ def log_softmax(x: ArrayT, axis: Axis = -1, *, where: Any = None) -> ArrayT:
     return LOG_SOFTMAX.call((axis,), x, where)
 
 
-def _check(op: str, route: Route, x: Array, where: Any, axis: Any) -> Checked:
+def _check(op: str, library: Library, x: Array, where: Any, axis: Any) -> Checked:
     if type(axis) is not int or axis != -1 or not x.shape:
         axis = _check_axis(op, axis, x.shape)
     if where is not None:
@@ -56,31 +56,31 @@ def _check_axis(op: str, axis: Any, shape: Any) -> Axis:
     return axes[0] if len(axes) == 1 else tuple(sorted(axes))
 
 
-def _exponentials(route: Route, x: Array, axis: Axis, where: Any) -> tuple[Array, Array, Array]:
+def _exponentials(library: Library, x: Array, axis: Axis, where: Any) -> tuple[Array, Array, Array]:
     """Each row less its maximum, the exponentials of that, and their sum."""
-    xp = route.xp
+    xp = library.xp
     if where is not None:
         # A row with nothing visible is computed as zeros, so that its gradient stays finite.
         shown = xp.any(xp.broadcast_to(where, x.shape), axis=axis, keepdims=True)
         x = xp.where(shown, xp.where(where, x, -math.inf), 0.0)
     shifted = x - xp.max(x, axis=axis, keepdims=True)
     powers = xp.exp(shifted)
-    return shifted, powers, route.sum(powers, axis)
+    return shifted, powers, library.sum(powers, axis)
 
 
-def portable_softmax(route: Route, x: Array, axis: Axis = -1, *, where: Any = None) -> Array:
+def portable_softmax(library: Library, x: Array, axis: Axis = -1, *, where: Any = None) -> Array:
     if 0 in x.shape:
         return x * 1
-    _, powers, total = _exponentials(route, x, axis, where)
-    return powers / total if where is None else route.xp.where(where, powers / total, 0.0)
+    _, powers, total = _exponentials(library, x, axis, where)
+    return powers / total if where is None else library.xp.where(where, powers / total, 0.0)
 
 
-def _log_softmax(route: Route, x: Array, axis: Axis = -1, *, where: Any = None) -> Array:
+def _log_softmax(library: Library, x: Array, axis: Axis = -1, *, where: Any = None) -> Array:
     if 0 in x.shape:
         return x * 1
-    shifted, _, total = _exponentials(route, x, axis, where)
-    result = shifted - route.xp.log(total)
-    return result if where is None else route.xp.where(where, result, -math.inf)
+    shifted, _, total = _exponentials(library, x, axis, where)
+    result = shifted - library.xp.log(total)
+    return result if where is None else library.xp.where(where, result, -math.inf)
 
 
 SOFTMAX = Operation("softmax", partial(_check, "softmax"), portable_softmax, x=FLOAT, where=MASK)

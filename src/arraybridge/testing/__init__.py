@@ -1,13 +1,13 @@
 """The conformance suite, and a comparison of arrays from any two targets."""
 
-from ._case import Case
-from ._cases import benchmarks, cases
-from ._check import check
-from ._close import assert_close
-from ._report import Failure, Report
-from ._site import Skip
-from ._suite import BackendSuite
-from ._trial import run_kernel
+from .._verify.suite.case import Case
+from .._verify.suite.cases import benchmarks, cases
+from .._verify.suite.check import check
+from .._verify.suite.close import assert_close
+from .._verify.suite.report import Failure, Report
+from .._verify.suite.site import Skip
+from .._verify.suite.suite import BackendSuite
+from .._verify.suite.trial import run_kernel
 
 __all__ = [
     "BackendSuite",

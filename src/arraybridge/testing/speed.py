@@ -9,10 +9,10 @@ import numpy as np
 
 import arraybridge as ab
 
-from .._registry import plugins
-from ._cases import cases
-from ._draw import Draw
-from ._site import Site, Skip
+from .._backends.registry import plugins
+from .._verify.suite.cases import cases
+from .._verify.suite.draw import Draw
+from .._verify.suite.site import Site, Skip
 
 SIZES = ("small", "large")
 

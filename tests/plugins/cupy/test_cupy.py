@@ -97,7 +97,7 @@ def test_a_team_covers_its_row_and_fills_its_block():
 
 EMULATED = """
 import json, sys, ml_dtypes, numpy as np, arraybridge as ab
-from arraybridge._reference import judge
+from arraybridge._proofs import judge
 
 for op, dtype, width in json.loads(sys.argv[1]):
     draw, info = np.random.default_rng(width).standard_normal, ml_dtypes.finfo(dtype)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import arraybridge as ab
-from arraybridge._reference import judge
+from arraybridge._proofs import judge
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import arraybridge as ab
-from arraybridge._reference import judge
+from arraybridge._proofs import judge
 
 
 def test_float64_follows_the_switch_at_run_time():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 pytest.importorskip("numba")
 
-from arraybridge._reference import judge
+from arraybridge._proofs import judge
 from arraybridge_numba import _numpy, _simd
 
 F16, BF16, F32, F64 = np.float16, ml_dtypes.bfloat16, np.float32, np.float64

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import arraybridge as ab
-from arraybridge._reference import judge
+from arraybridge._proofs import judge
 from arraybridge.testing import check
 from arraybridge_torch import attention, norms, products, softmax
 from plugins.torch.calls import OPERATIONS, normal

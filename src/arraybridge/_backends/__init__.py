@@ -1,0 +1,1 @@
+"""Backends, kernels, plugins, targets and transfers."""

@@ -1,1 +1,0 @@
-"""The ladder: one operation, timed over sizes on every target."""

@@ -1,1 +1,0 @@
-"""Files: checkpoints, and writing them safely."""

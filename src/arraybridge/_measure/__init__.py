@@ -1,0 +1,1 @@
+"""How large a model is, and how fast it runs."""

@@ -1,1 +1,0 @@
-"""How large a model is, and where its work goes."""

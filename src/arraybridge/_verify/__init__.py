@@ -1,0 +1,1 @@
+"""Tools that judge results: the conformance suite, `crosscheck` and recordings."""

@@ -1,0 +1,124 @@
+"""The user's function with its arguments, and fresh copies of them on any target."""
+
+import copy
+import gc
+import inspect
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._backends.registry import is_array, library_of
+from ..._backends.targets import Placement
+from ..._backends.transfer import dtype_of, from_host, move, to_host
+from ..._base.blank import Blank
+from ..._base.dtypes import FLOATS
+from ..._base.types import Array
+from ..._layers.to import holds_numbers
+from ..._layers.tree import KEEP, Module, inventory, map_arrays, rebuild, walk
+from . import origin
+
+Change = Callable[[np.ndarray, bool], np.ndarray]
+"""Gets a floating array and whether a layer holds it, and gives the values to use instead."""
+
+_LARGE = 10_000_000
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+@dataclass
+class Instance:
+    """A copy that may be run once."""
+
+    call: Callable[[], Any]
+    layers: list[Module]
+
+
+class Program:
+    def __init__(self, fn: Any, args: tuple[Any, ...]) -> None:
+        keywords: dict[str, Any] = {}
+        while isinstance(fn, partial):
+            fn, args, keywords = fn.func, (*fn.args, *args), fn.keywords | keywords
+        if inspect.ismethod(fn) and isinstance(fn.__self__, Module):
+            fn, args = fn.__func__, (fn.__self__, *args)
+        if not callable(fn):
+            raise TypeError(
+                f"crosscheck: fn must be a function or a layer, not {type(fn).__name__}"
+            )
+        self.parts: dict[str, Any] = {"fn": fn, "args": args, "keywords": keywords}
+
+        arrays = inventory(self.parts).arrays
+        if blank := next((name for name, x in arrays.items() if isinstance(x, Blank)), None):
+            raise TypeError(f"crosscheck: {blank} is blank; give it values with arraybridge.fill")
+        self.floats = {dtype_of(x) for x in arrays.values()} & {*FLOATS}
+        lists = [node for _, node in walk((args, keywords)) if type(node) in (int, float, bool)]
+        sizes = [math.prod(n for n in x.shape if isinstance(n, int)) for x in arrays.values()]
+        self.values = sum(sizes) + len(lists)
+
+    @property
+    def location(self) -> str:
+        """Where the function is defined, if the user wrote it; else where it is being checked."""
+        fn = self.parts["fn"]
+        fn = inspect.unwrap(type(fn).__call__ if isinstance(fn, Module) else fn)
+        if inspect.isfunction(fn) and origin.is_users(fn.__module__):
+            return f"{fn.__code__.co_filename}:{fn.__code__.co_firstlineno}"
+        return origin.location(origin.stack())
+
+    def on(self, place: Placement, change: Change | None = None) -> Instance:
+        """A copy on a target. It shares no array with the original, since a run may write."""
+        if self.values > _LARGE:
+            gc.collect()  # a cycle may hold the last copy, and the collector cannot see its size
+        owned = {
+            id(x)
+            for node in _outermost_layers(self.parts)
+            for x in (node.parameters().values() if change else ())
+        }
+
+        def convert(path: str, x: Any) -> Array:
+            if not is_array(x):
+                x = self._adopt(x, place)
+            library = library_of(x)
+            if change and dtype_of(x) in FLOATS:
+                return from_host(change(to_host(x), id(x) in owned), place, copy=True)
+            if library is place.library and not library.backend.readable(x):
+                # It is lazy or on a device, and keeps its chunks this way.
+                return library.xp.asarray(move(x, place), copy=True)
+            return from_host(to_host(x), place, copy=True)
+
+        parts = map_arrays(self.parts, convert, also=_stands_for_array)
+        parts = rebuild(parts, _fresh_generator)
+
+        def call() -> Any:
+            with place.library.backend.device_scope(
+                from_host(np.zeros(1, bool), place, copy=False)
+            ):
+                return parts["fn"](*parts["args"], **parts["keywords"])
+
+        return Instance(call, _outermost_layers(parts))
+
+    def _adopt(self, numbers: list[Any], place: Placement) -> Array:
+        """A list takes the floating dtype of the arrays beside it, as in an operation."""
+        x = move(numbers, place)
+        if self.floats and dtype_of(x) in FLOATS:
+            return move(x, place, max(self.floats, key=FLOATS.index))
+        return x
+
+
+def _stands_for_array(node: Any) -> bool:
+    return holds_numbers(node) and len(node) > 0  # an empty list is there to be filled
+
+
+def _fresh_generator(path: str, node: Any, in_layer: bool) -> Any:
+    """Each run gets the same draws, and the caller's generator does not advance."""
+    return copy.deepcopy(node) if isinstance(node, _GENERATORS) else KEEP
+
+
+def _outermost_layers(parts: Any) -> list[Module]:
+    found: list[tuple[str, Module]] = []
+    for path, node in walk(parts):
+        if isinstance(node, Module) and not (found and path.startswith(f"{found[-1][0]}.")):
+            found.append((path, node))
+    return [node for _, node in found]

@@ -1,0 +1,161 @@
+"""Write a recording. Arrays wait in a nameless file, so memory holds one call at a time."""
+
+import hashlib
+import json
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Self
+
+import numpy as np
+
+from ... import __version__
+from ..._backends.registry import specs
+from ..._base.tensor_files import STORED_DTYPES, PathLike, replacing
+from . import format
+from .capture import Capture
+from .layout import layout_of, memory_order
+
+_CODES = {name: code for code, name in STORED_DTYPES.items()}
+_CHUNK = 1 << 20
+
+
+class _Stored(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    file: IO[bytes]
+    start: int
+    size: int
+
+
+class Writer:
+    """Takes calls one by one. Nothing appears at the path until `commit`."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).resolve()  # the recorded code may change the working folder
+        if self.path.exists() and not self.path.is_file():
+            raise IsADirectoryError(f"{path} is not a file; give a name such as run.safetensors")
+        with _writing(self.path):
+            # Unbuffered, so that a forked child has nothing of ours to flush.
+            self._data = tempfile.TemporaryFile(dir=self.path.parent, buffering=0)  # noqa: SIM115
+            self._lines = tempfile.TemporaryFile(dir=self.path.parent, buffering=0)  # noqa: SIM115
+        self._tensors: dict[str, _Stored] = {}
+        self._matrices: set[tuple[Any, ...]] = set()
+        self._digest = hashlib.sha256()
+        self.calls = 0
+        self.omitted = 0
+        """Calls that ran, but had no values to read or were past the format's limits."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._data.close()
+        self._lines.close()
+
+    @property
+    def full(self) -> bool:
+        room = format.MAX_CALLS_BYTES - self._lines.tell()
+        return self.calls >= format.MAX_CALLS or room < format.MAX_LINE
+
+    def add(self, call: Capture | None) -> None:
+        arrays = [call.result, *(call.arguments[name] for name in call.layouts)] if call else []
+        if call is None or self.full or not all(format.fits(x.shape) for x in arrays):
+            self.omitted += 1
+            return
+        with _writing(self.path):
+            entry = {
+                "op": call.op,
+                **{name: getattr(call, name)[-format.MAX_TEXT :] for name in format.TEXTS},
+                "arrays": {
+                    name: self._store(call.arguments[name]) | layout._asdict()
+                    for name, layout in call.layouts.items()
+                },
+                "settings": {k: v for k, v in call.arguments.items() if k not in call.layouts},
+                "result": self._store(call.result),
+            }
+            line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
+            _write_all(self._lines, memoryview(line))
+        self._digest.update(line)
+        self.calls += 1
+
+    def _store(self, x: np.ndarray) -> dict[str, Any]:
+        """Store an array in the order of its memory, so that its views share one tensor."""
+        order, dtype = memory_order(layout_of(x).strides), x.dtype.name
+        dense = x.transpose(order)
+        data = format.raw(dense)
+        name = format.tensor_name(dtype, data)
+        if name not in self._tensors and x.ndim == 2:
+            # A library with no views holds a tied weight twice, once transposed.
+            mark = (dtype, dense.diagonal()[:16].tobytes())
+            if (*mark, dense.shape[::-1]) in self._matrices:
+                twin = format.tensor_name(dtype, format.raw(dense.T))
+                name, order = (twin, order[::-1]) if twin in self._tensors else (name, order)
+            self._matrices.add((*mark, dense.shape))
+        if name not in self._tensors:
+            start = self._data.tell()
+            _write_all(self._data, data.data)
+            # safetensors has no complex128, so that is stored as pairs.
+            held = ("float64", (*dense.shape, 2)) if dtype == "complex128" else (dtype, dense.shape)
+            self._tensors[name] = _Stored(*held, self._data, start, data.size)
+        return {"tensor": name, "dtype": dtype, "shape": x.shape, "order": order}
+
+    def commit(self, environment: dict[str, str] | None = None, error: str = "") -> None:
+        """Write the file. safetensors' own writer would need every tensor in memory at once."""
+        size = self._lines.tell()
+        tensors = self._tensors | {format.CALLS: _Stored("uint8", (size,), self._lines, 0, size)}
+        # The widest types go first, which leaves every tensor aligned.
+        names = sorted(tensors, key=lambda name: -np.dtype(tensors[name].dtype).itemsize)
+        header: dict[str, Any] = {
+            "__metadata__": {
+                "format": format.FORMAT,
+                "version": str(format.VERSION),
+                "environment": json.dumps(environment or this_environment()),
+                "calls_sha256": self._digest.hexdigest(),
+                "omitted": str(self.omitted),
+                "error": error.encode(errors="replace").decode()[: format.MAX_TEXT],
+            }
+        }
+        end = 0
+        for name in names:
+            dtype, shape, _, _, size = tensors[name]
+            offsets = [end, end := end + size]
+            header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": offsets}
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        with _writing(self.path), replacing(self.path) as draft, draft.open("wb") as file:
+            file.write(len(text).to_bytes(8, "little") + text)
+            for _, _, source, start, size in map(tensors.__getitem__, names):
+                source.seek(start)
+                for done in range(0, size, _CHUNK):
+                    file.write(source.read(min(_CHUNK, size - done)))
+
+
+def _write_all(file: IO[bytes], data: memoryview) -> None:
+    while data:
+        data = data[file.write(data) :]
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        why = f"could not write {path}, which is unchanged: {error.strerror or error}"
+        raise OSError(error.errno, why) from None
+
+
+def this_environment() -> dict[str, str]:
+    """The platform, and the version of each array library that is in use."""
+    found = {
+        "arraybridge": __version__,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+    }
+    for spec in specs().values():
+        if version := getattr(sys.modules.get(spec.package), "__version__", None):
+            found.setdefault(spec.package, str(version))
+    return found

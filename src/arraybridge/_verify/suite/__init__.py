@@ -1,0 +1,1 @@
+"""The conformance suite. `arraybridge.testing` is its public face."""
