@@ -46,7 +46,7 @@ _TOOLS = {
     "save": "._layers.checkpoint",
     "FileFormatError": "._base.tensor_files",
     "crosscheck": "._verify.crosscheck.crosscheck",
-    "record": "._verify.crosscheck.record",
+    "record": "._verify.recordings.record",
     "profile": "._measure.profile",
     "summary": "._measure.summary",
 }
@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from ._measure.profile import profile
     from ._measure.summary import summary
     from ._verify.crosscheck.crosscheck import crosscheck
-    from ._verify.crosscheck.record import record
+    from ._verify.recordings.record import record
 else:
 
     def __getattr__(name: str) -> Any:

@@ -79,9 +79,9 @@ def random_model(seed, dtype):
     return ab.to((model, x), "numpy", dtype=dtype)
 
 
-def toy_llama():
+def toy_llama(layers=2):
     sizes = {"vocab_size": 2000, "hidden_size": 64, "intermediate_size": 96}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": layers}
     return _seeded(llama.Llama, sizes | heads | {"tie_word_embeddings": True})
 
 

@@ -13,9 +13,9 @@ import pytest
 from safetensors.numpy import load_file
 
 import arraybridge as ab
-from arraybridge._verify.crosscheck import format
-from arraybridge._verify.crosscheck.reader import open_recording
 from arraybridge._verify.crosscheck.replay import replay
+from arraybridge._verify.recordings import format
+from arraybridge._verify.recordings.reader import open_recording
 from crosscheck.models import toy_llama
 
 X = np.random.default_rng(0).standard_normal((3, 8)).astype(np.float32)

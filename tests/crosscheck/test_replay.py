@@ -16,9 +16,9 @@ from safetensors.numpy import load_file, save_file
 import arraybridge as ab
 from arraybridge._backends.targets import resolve
 from arraybridge._proofs import OPERATIONS
-from arraybridge._verify.crosscheck.choice import result_shape
-from arraybridge._verify.crosscheck.layout import lay_out, layout_of
 from arraybridge._verify.crosscheck.replay import replay
+from arraybridge._verify.crosscheck.target_selection import result_shape
+from arraybridge._verify.recordings.memory_layout import lay_out, layout_of
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "recording-v1.safetensors"
 """Written by release 0.1.0, with every operation. Never write it again."""

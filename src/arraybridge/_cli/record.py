@@ -8,7 +8,7 @@ import traceback
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
-from .._verify.crosscheck.record import record
+from .._verify.recordings.record import record
 from . import UsageError
 
 

@@ -3,14 +3,14 @@
 import argparse
 import json
 import platform
-import sys
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from .._backends.registry import specs
+from .._backends.registry import LIST_BACKEND, specs
 from .._backends.targets import Placement, survey
+from .._verify.recordings.writer import version_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     places, absent = survey()
-    present = [_describe(place) for place in places]
+    present = []
+    for place in places:
+        try:
+            present.append(_describe(place))
+        except Exception as error:
+            absent[place.target] = f"broken: {type(error).__name__}: {error}"
     if arguments.json:
         print(json.dumps({"targets": present, "absent": absent}, indent=2))
         return 0
@@ -40,11 +45,12 @@ def _describe(place: Placement) -> dict[str, Any]:
         served = getattr(function, "targets", [place.target])
         if any(f"{place.target}:".startswith(f"{target}:") for target in served):
             kernels.setdefault(plugin, []).append(op)
-    package = sys.modules.get(specs()[place.library.name].package)
-    version = getattr(package, "__version__", f"Python {platform.python_version()}")
+    version = version_of(specs()[place.library.name].package)
+    if place.target == LIST_BACKEND:
+        version = f"Python {platform.python_version()}"
     return {
         "target": place.target,
-        "version": str(version),
+        "version": version or "unknown",
         "dtypes": list(place.dtypes),
         "kernels": kernels,
     }

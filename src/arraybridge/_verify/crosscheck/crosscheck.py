@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
-from .choice import choose, effort, is_slow, too_slow
+import numpy as np
+
 from .drift import compare
-from .program import Program
+from .judged_run import Run, run
 from .progress import progress_bar
 from .report import Report
-from .run import Run, run
+from .target_selection import choose, effort, is_slow, too_slow
+from .user_function import UserFunction
 
 
 def crosscheck(
-    fn: Callable[..., Any], *args: Any, targets: str | Iterable[str] | None = None
+    fn: Callable[..., object], *args: object, targets: str | Iterable[str] | None = None
 ) -> Report:
     """Run ``fn(*args)`` on each target, by default on all that are present, and report on it.
 
@@ -23,29 +24,30 @@ def crosscheck(
     results are compared too, and their drift fails where rounding cannot explain it. To find that
     out, ``fn`` may be called some twenty more times.
 
-    >>> import arraybridge as ab
-    >>> crosscheck(ab.softmax, [[1.0, 2.0]], targets=["python", "numpy"]).ok
+    >>> from arraybridge import softmax
+    >>> crosscheck(softmax, [[1.0, 2.0]], targets=["python", "numpy"]).ok
     True
     """
-    program, chosen = Program(fn, args), choose(targets)
+    function, (chosen, broken) = UserFunction(fn, args), choose(targets)
     runs: list[Run] = []
     with progress_bar() as bar:
         # The slow target goes last, when the others have shown how much work there is.
         for row, place in sorted(chosen, key=lambda pair: is_slow(pair[0])):
             known = runs[0].row.steps if runs else []
             work = sum(effort(step.op, step.shapes) for step in known)
-            row.not_checked = row.not_checked or too_slow(row, values=program.values, work=work)
+            row.not_checked = row.not_checked or too_slow(row, values=function.values, work=work)
             if place is not None and not row.not_checked:
                 task = bar.add_task(row.target, total=len(known) or None)
-                if finished := run(program, row, place, partial(bar.advance, task)):
+                if finished := run(function, row, place, partial(bar.advance, task)):
                     runs.append(finished)
                 bar.update(task, total=len(row.steps), completed=len(row.steps))
         if len(runs) > 1 and any(finished.result for finished in runs):
             bar.add_task("end results", total=None)
-            compare(program, runs)
+            with np.errstate(all="ignore"):
+                compare(function, runs)
     for row in (finished.row for finished in runs):
         if not row.steps and not row.baseline:
             row.not_checked = "no operation was judged, and there are no two results to compare"
         elif not row.steps and not row.notes:
             row.notes.append("no operation was seen, so only the end result is compared")
-    return Report([row for row, _ in chosen])
+    return Report([row for row, _ in chosen], broken)

@@ -1,33 +1,37 @@
 """Compare end results, and tell the drift that rounding explains from the drift that it does not.
 
-A difference is explained if it is a few roundings of the result's scale, or if a probe moves that
-value nearly as far. Probes run only while some difference is unexplained.
+A difference is explained if it is a few roundings of the result's scale, or if a rerun with other
+rounding moves that value nearly as far. Reruns are made only while a difference is unexplained.
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ..._base.dtypes import HALVES
-from .probes import Probe, Prober, epsilon
-from .program import Program
-from .report import DRIFT, Failure
-from .results import Leaf, gap, largest
-from .run import Run
+from .end_result import EndResult, Leaf, gain, gap, largest
+from .findings import DRIFT, Failure
+from .judged_run import Run
+from .reruns import Witness, epsilon
+from .user_function import UserFunction
 
+TRUSTED = "numpy"
+"""Its reruns alone can explain a difference. Any other two targets must each explain the other."""
 _MARGIN = 4
-"""A difference may be this many times the furthest that a probe moved the value."""
+"""A difference may be this many times the furthest that a rerun moved the value."""
 _CROWD = 10
-"""A jump is explained too if probes made as large a one in this many times more places."""
+"""A jump is explained too if reruns made as large a one in this many times more places."""
 
 
-def compare(program: Program, runs: list[Run]) -> None:
+def compare(function: UserFunction, runs: list[Run]) -> None:
     """Put each run's drift in its row. The baseline is a sound run that most others agree with."""
+    runs = sorted(runs, key=lambda run: run.row.target != TRUSTED)
     sound = [run for run in runs if not run.row.failures]
     best: tuple[Run, list[tuple[Run, Failure]]] = (runs[0], [])
     for i, base in enumerate(sound[:2]):
-        found = [(run, _explain(program, base, run)) for run in sound if run is not base]
+        found = [(run, _explain(function, base, run)) for run in sound if run is not base]
         failed = [(run, failure) for run, failure in found if failure]
         if i == 0 or len(failed) < len(best[1]):
             best = base, failed
@@ -57,152 +61,159 @@ def _size(base: Run, run: Run) -> float:
 def _mismatch(base: Run, run: Run) -> str:
     """The first difference in structure, shape or dtype."""
     for name in base.result | run.result:
-        ours, theirs = run.result.get(name), base.result.get(name)
-        if ours is None or theirs is None or not _alike(ours, theirs, run, base):
-            return f"{name} is {ours or 'missing'}, but {theirs or 'missing'} on {base.row.target}"
+        a, b = run.result.get(name), base.result.get(name)
+        if a and b and a.values.shape == b.values.shape and a.discrete == b.discrete:
+            ours, theirs = a.values.dtype, b.values.dtype
+            if ours.name == theirs.name or not (a.target and b.target):
+                continue
+            # A target cannot be blamed for a dtype that it lacks.
+            lacking = ours.name not in base.place.dtypes or theirs.name not in run.place.dtypes
+            if lacking and ours.kind == theirs.kind:
+                continue
+        return f"{name} is {a or 'missing'}, but {b or 'missing'} on {base.row.target}"
     return ""
 
 
-def _alike(a: Leaf, b: Leaf, a_run: Run, b_run: Run) -> bool:
-    if a.values.shape != b.values.shape or a.discrete != b.discrete:
-        return False
-    first, second = a.values.dtype, b.values.dtype
-    if first.name == second.name or not (a.target and b.target):
-        return True
-    # A target cannot be blamed for a dtype that it lacks.
-    lacking = first.name not in b_run.place.dtypes or second.name not in a_run.place.dtypes
-    return lacking and first.kind == second.kind
-
-
-class _Excess(NamedTuple):
-    position: tuple[int, ...]
-    ratio: float
-    bound: float
-    values: int
-
-
 class _Difference:
-    """One array of the result on two targets, and how far the probes have moved it."""
+    """One array of the result on two targets, and how far a witness's reruns have moved it."""
 
-    def __init__(self, name: str, prober: Prober) -> None:
-        self.name = name
-        self.base, self.other = prober.base.result[name], prober.other.result[name]
-        self.apart = gap(self.base, self.other)
-        self.spread = np.zeros_like(self.apart)
+    def __init__(self, name: str, base: Run, run: Run, witness: Witness) -> None:
+        self.name, self.own = name, witness.run.result[name]
+        self.base, self.other = base.result[name], run.result[name]
+        self.apart, self.gain = gap(self.base, self.other), gain(self.base, self.other)
+        self.spread, self.gain_spread = np.zeros_like(self.apart), 0.0
         self.floor = 0.0
-        if not self.base.discrete:
-            held = [
-                x.values.dtype.name if x.target else prober.working for x in (self.base, self.other)
-            ]
-            dtype = prober.coarsest(*held)
-            self.floor = epsilon(dtype) * (2 if dtype in HALVES else 64)
+        if not self.own.discrete:
+            dtype = witness.coarsest(self.own.values.dtype.name)
+            dtype = dtype if self.own.target else witness.working
+            # Equal terms all round the same way, so the error of their sum grows with its length.
+            roundings = max(64, witness.function.equal_terms / 4)
+            self.floor = epsilon(dtype) * (2 if dtype in HALVES else roundings)
 
-    def learn(self, probe: Probe) -> None:
-        before, after = probe.of.result[self.name], probe.result.get(self.name)
-        if after is None or after.values.shape != before.values.shape:
+    def _in(self, result: EndResult | None) -> Leaf | None:
+        leaf = result.get(self.name) if result else None
+        return leaf if leaf and leaf.values.shape == self.apart.shape else None
+
+    def repeats(self, result: EndResult | None) -> bool:
+        """Whether an unchanged rerun gave the same values, as far as their order of sums allows."""
+        leaf = self._in(result)
+        floor = self.floor and self.floor * largest(self.own.values)
+        return leaf is not None and not (gap(self.own, leaf) > floor).any()
+
+    def learn_from_noise(self, result: EndResult) -> None:
+        if leaf := self._in(result):
+            self.spread = np.maximum(self.spread, gap(self.own, leaf))
+            self.gain_spread = max(self.gain_spread, gain(self.own, leaf))
+
+    def learn_from_precision(self, witness: Witness) -> None:
+        """Count the witness's own rounding, which noise cannot show inside a library's long sum."""
+        if (wide := self._in(witness.wider)) is None:
             return
-        moved = gap(before, after)
-        if probe.samples is None and not before.discrete:
-            # This is one draw of the run's own rounding, so it speaks for the array as a whole.
-            # An overflow is not rounding, and is left out.
-            moved = np.where(self.apart > 0, largest(moved, self.apart > 0), 0)
+        moved = gap(self.own, wide)
+        if not self.own.discrete:
+            # This is one draw of the rounding, so it speaks for the array as a whole.
+            size = largest(moved, self.apart > 0)
+            if size > largest(wide.values):  # rounding may lose a value, but does not flip it
+                return
+            moved = np.where(self.apart > 0, size, 0)
+        # Rounding grows as precision falls. What does not is a fault in one dtype.
+        if narrow := self._in(witness.narrower):
+            grown = 1 if self.own.discrete else _MARGIN
+            if gap(narrow, wide).max(initial=0) < grown * moved.max(initial=0):
+                return
         self.spread = np.maximum(self.spread, moved)
+        self.gain_spread = max(self.gain_spread, gain(self.own, wide))
 
-    def excess(self) -> _Excess | None:
-        """The worst value that is not explained so far."""
+    def unexplained(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which values are not explained so far, and how far rounding could move each."""
+        if self.gain > self.floor + _MARGIN * self.gain_spread:
+            return self.apart > 0, self.apart * (
+                self.floor + _MARGIN * self.gain_spread
+            ) / self.gain
         # Constants, such as the -1e9 of a mask, say nothing about the scale of the arithmetic.
         live = (self.apart > 0) | (self.spread > 0)
-        floor = self.floor and self.floor * largest(self.base.values, live)
-        with np.errstate(all="ignore"):
-            reach = _MARGIN * self.spread
-            beyond = self.apart > reach + floor
-            if not (count := int(beyond.sum())):
-                return None
-            if np.sum(reach >= self.apart[beyond].max()) >= _CROWD * count:
-                return None
-            ratios = np.where(beyond, self.apart / (reach + floor), 0)
-        at = tuple(int(i) for i in np.unravel_index(np.argmax(ratios), ratios.shape))
-        return _Excess(at, float(ratios[at]), float((reach + floor)[at]), count)
+        reach = _MARGIN * self.spread
+        bound = reach + (self.floor and self.floor * largest(self.base.values, live))
+        beyond = np.asarray(self.apart > bound)
+        crowd = np.sum(reach >= self.apart[beyond].max(initial=0))
+        return beyond & (crowd < _CROWD * beyond.sum()), np.asarray(bound)
 
 
-def _explain(program: Program, base: Run, run: Run) -> Failure | None:
+def _explain(function: UserFunction, base: Run, run: Run) -> Failure | None:
     """Give a failure if rounding cannot explain how ``run`` differs from ``base``."""
-    prober = Prober(program, base, run)
-    probes: list[list[np.ndarray]] = []
-    if reason := _mismatch(base, run):
-        # A near tie may decide a shape, as when generation stops at an end token.
-        if _shapes(run.result) != _shapes(base.result) and any(
-            probe.samples is not None and _shapes(probe.result) != _shapes(base.result)
-            for probe in prober
-        ):
-            return None
-        return _failure(run, program.location, reason)
-
-    differences = [_Difference(name, prober) for name in base.result]
-    pending = iter(prober)
-    while differences := [difference for difference in differences if difference.excess()]:
-        if (probe := next(pending, None)) is None:
-            return _unexplained(program, prober, differences[0], probes)
-        if probe.samples is not None:
-            probes.append(probe.samples)
-        for difference in differences:
-            difference.learn(probe)
+    pairs = [(base, run), (run, base)]
+    for pair in [pair for pair in pairs if pair[0].row.target == TRUSTED] or pairs:
+        if failure := _ask(Witness(function, *pair), base, run):
+            return failure
     return None
 
 
-def _shapes(result: dict[str, Leaf]) -> dict[str, tuple[int, ...]]:
-    return {name: leaf.values.shape for name, leaf in result.items()}
+def _ask(witness: Witness, base: Run, run: Run) -> Failure | None:
+    failure = partial(Failure, run.row.target, DRIFT, witness.function.location)
+    if reason := _mismatch(base, run):
+        # A near tie may decide a shape, as when generation stops at an end token.
+        own = witness.run.result.shapes
+        tie = run.result.shapes != base.result.shapes and witness.unchanged is not None
+        tie = tie and witness.unchanged.shapes == own  # type: ignore[union-attr]
+        return None if tie and any(r.shapes != own for r in witness.noisy()) else failure(reason)
+
+    def left(differences: list[_Difference]) -> list[_Difference]:
+        return [each for each in differences if each.unexplained()[0].any()]
+
+    if not (pending := left([_Difference(name, base, run, witness) for name in base.result])):
+        return None
+    for each in pending:
+        if not each.repeats(witness.unchanged):
+            return failure(
+                f"{each.name} differs from {base.row.target}'s, and also between two runs on "
+                f"{witness.run.row.target}; pass any random generator or state as an argument"
+            )
+    for result in witness.noisy():
+        for each in pending:
+            each.learn_from_noise(result)
+        if not (pending := left(pending)):
+            return None
+    for each in pending:
+        each.learn_from_precision(witness)
+    return _describe(pending[0], witness, base, run) if (pending := left(pending)) else None
 
 
-def _unexplained(
-    program: Program, prober: Prober, difference: _Difference, probes: list[list[np.ndarray]]
-) -> Failure:
-    excess = difference.excess()
-    assert excess is not None
-    at, base, run = excess.position, prober.base, prober.other
+def _describe(difference: _Difference, witness: Witness, base: Run, run: Run) -> Failure:
+    beyond, bounds = difference.unexplained()
+    ratios = np.where(beyond, np.nan_to_num(difference.apart / bounds, nan=1, posinf=np.inf), 0)
+    at = tuple(int(i) for i in np.unravel_index(np.argmax(ratios), ratios.shape))
     got, expected = difference.other.values.item(at), difference.base.values.item(at)
     reason = (
         f"{difference.name}{list(at) or ''} is {got!r:.200}, but {expected!r:.200} on "
-        f"{base.row.target}; rounding does not explain {excess.values:,} of "
-        f"{difference.apart.size:,} values"
+        f"{base.row.target}; rounding does not explain {beyond.sum():,} of {beyond.size:,} values"
     )
-    if math.isfinite(excess.ratio):
-        reason += f", and could move this one by {excess.bound:.3g}"
-    location, layer, hint = _parting(prober, probes)
-    return _failure(
-        run,
-        location or program.location,
-        f"{reason}. {hint}",
-        layer=layer,
-        shapes={difference.name: difference.apart.shape},
-        dtype=difference.other.values.dtype.name,
-        index=at,
-        got=got,
-        expected=expected,
-        bound=excess.bound,
-        ratio=excess.ratio,
-    )
+    if math.isfinite(ratios[at]):
+        reason += f", and could move this one by {bounds[at]:.3g}"
+    failure = Failure(
+        run.row.target, DRIFT, witness.function.location, reason,
+        shapes={difference.name: beyond.shape}, dtype=difference.other.values.dtype.name,
+        index=at, got=got, expected=expected, bound=float(bounds[at]), ratio=float(ratios[at]),
+    )  # fmt: skip
+    return _locate(failure, witness, base, run)
 
 
-def _parting(prober: Prober, probes: list[list[np.ndarray]]) -> tuple[str, str, str]:
-    """The location and layer of the first operation that the two runs reach with other values."""
+def _locate(failure: Failure, witness: Witness, base: Run, run: Run) -> Failure:
+    """Point a failure at the first operation that the two runs reach with other values."""
     previous = "the start"
-    for i, (a, b) in enumerate(zip(prober.base.row.steps, prober.other.row.steps, strict=False)):
-        assert a.sample is not None and b.sample is not None  # noqa: PT018
+    for i, (a, b) in enumerate(zip(base.row.steps, run.row.steps, strict=False)):
         parted = a.op != b.op or a.sample.shape != b.sample.shape
         if not parted:
-            near = [p[i] for p in probes if i < len(p) and p[i].shape == a.sample.shape]
-            moved = max((gap(Leaf(a.sample), Leaf(x)).max(initial=0) for x in near), default=0)
-            own = (a.error + b.error + epsilon(prober.working)) * largest(a.sample)
-            parted = gap(Leaf(a.sample), Leaf(b.sample)).max(initial=0) > _MARGIN * (moved + own)
+            own = a.sample if witness.run is base else b.sample
+            near = [s[i] for s in witness.samples if i < len(s) and s[i].shape == own.shape]
+            moved = max((gap(Leaf(own), Leaf(x)).max(initial=0) for x in near), default=0)
+            moved += (a.error + b.error + epsilon(witness.working)) * largest(own)
+            parted = gap(Leaf(a.sample), Leaf(b.sample)).max(initial=0) > _MARGIN * moved
         if parted:
             hint = f"The runs have parted by step {b.number} ({b.op}), and seem alike at {previous}"
-            return b.location, b.layer, hint
+            reason = f"{failure.reason}. {hint}"
+            return replace(failure, location=b.location, layer=b.layer, reason=reason)
         previous = f"step {b.number} ({b.op}, {b.location})"
-    if not prober.other.row.steps:
-        return "", "", "No operation was seen, so the cause is in the function's own code"
-    return "", "", f"The runs still seem alike at {previous}"
-
-
-def _failure(run: Run, location: str, reason: str, **details: object) -> Failure:
-    return Failure(run.row.target, DRIFT, location, reason, **details)  # type: ignore[arg-type]
+    hint = f"The runs still seem alike at {previous}"
+    if not run.row.steps:
+        hint = "No operation was seen, so the cause is in the function's own code"
+    return replace(failure, reason=f"{failure.reason}. {hint}")

@@ -1,59 +1,105 @@
-"""A report as text, as HTML and as a plot. All three say the same."""
+"""Findings as text, as HTML and as a plot."""
 
 import io
+from collections.abc import Iterable
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from ..._backends.plugins import install_hint
 from ..._base.tensor_files import PathLike
+from ..recordings.format import printable
+from .findings import Failure, Row
 
 if TYPE_CHECKING:
-    from .report import Failure, Report, Row
+    from matplotlib.figure import Figure
 
 _COLOURS = {"ok": "green", "failed": "red", "not checked": "yellow"}
 _FLOOR, _CEILING = 1e-4, 1e6
 """The plot's range: an exact result has ratio 0, and a wrong shape or a NaN an infinite one."""
 
 
-def printable(text: str) -> str:
-    """Text from a file or an exception, with no control character left to drive a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+class Page:
+    """What a report says, in words that every form of it shares."""
+
+    def __init__(self, rows: list[Row], notes: list[str], problem: str) -> None:
+        self.headline = printable(f"Cross-check failed: {problem}" if problem else "Cross-check ok")
+        self.head, *self.lines = _cells(rows)
+        self.notes = [printable(note) for note in (*notes, *_remarks(rows))]
+        failed = sorted((r for r in rows if r.failures), key=lambda r: r.failures[0].step or np.inf)
+        self.failures = {f"First failure on {_label(r)}": _details(r.failures[0]) for r in failed}
+
+    def terminal(self) -> Group:
+        table = Table(*self.head, box=None, pad_edge=False)
+        for label, status, *rest in self.lines:
+            table.add_row(Text(label), Text(status, _COLOURS[status]), *map(Text, rest))
+        parts: list[RenderableType] = [Text(self.headline, "bold"), table]
+        if self.notes:
+            parts += ["", *map(Text, self.notes)]
+        for title, details in self.failures.items():
+            parts += ["", Text(title, "bold red")]
+            parts += [Text(f"  {name:<10} {value}") for name, value in details.items()]
+        return Group(*parts)
+
+    def text(self) -> str:
+        # Lines are not wrapped, so that a location stays whole for an editor to follow.
+        file = io.StringIO()
+        Console(file=file, width=10**4, color_system=None, force_jupyter=False).print(
+            self.terminal()
+        )
+        return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
+
+    def html(self) -> str:
+        def line(cells: Iterable[str], tag: str = "td") -> str:
+            inner = "".join(f'<{tag} style="text-align:left">{escape(c)}</{tag}>' for c in cells)
+            return f"<tr>{inner}</tr>"
+
+        parts = [f"<div><p><b>{escape(self.headline)}</b></p>"]
+        parts += ["<table>", line(self.head, "th"), *map(line, self.lines), "</table>"]
+        parts += [f"<p>{escape(note)}</p>" for note in self.notes]
+        for title, facts in self.failures.items():
+            parts += [
+                f"<p><b>{escape(title)}</b></p><table>",
+                *map(line, facts.items()),
+                "</table>",
+            ]
+        return "\n".join([*parts, "</div>"])
 
 
-def _label(row: "Row") -> str:
+def _label(row: Row) -> str:
     return printable(f"{row.target} (recorded)" if row.recorded else row.target)
 
 
-def _cells(report: "Report") -> list[list[str]]:
+def _cells(rows: list[Row]) -> list[list[str]]:
     """The table, with its head first. A replay has no end results, and so no drift."""
     table = [["target", "status", "operations", "failed", "worst error / bound", "drift"]]
-    for row in report.rows:
+    for row in rows:
         worst = f"{row.worst.verdict.ratio:.3g} ({row.worst.op})" if row.worst else "-"
         drift = "baseline" if row.baseline else "-"
         drift = drift if row.drift is None else f"{row.drift:.2g}"
         failed = sum(failure.step is not None for failure in row.failures)
         table.append([_label(row), row.status, f"{len(row.steps):,}", f"{failed:,}", worst, drift])
-    return table if any(row.baseline for row in report.rows) else [line[:-1] for line in table]
+    return table if any(row.baseline for row in rows) else [line[:-1] for line in table]
 
 
-def _notes(report: "Report") -> list[str]:
+def _remarks(rows: list[Row]) -> list[str]:
     """What there is to say besides the table. Targets that share a remark share its line."""
     remarks: dict[str, list[str]] = {}
-    for row in report.rows:
+    for row in rows:
         found = [f"not checked: {row.not_checked}"] if row.not_checked else []
         found += [f"{kind} first appears {where}" for kind, where in row.nonfinite.items()]
+        if row.unjudged:
+            found.append(f"{row.unjudged:,} values were not judged: no bound holds there")
         for remark in (*found, *row.notes):
             remarks.setdefault(remark, []).append(_label(row))
-    lines = [f"{', '.join(labels)}: {remark}" for remark, labels in remarks.items()]
-    return [printable(line) for line in (*report.notes, *lines)]
+    return [f"{', '.join(labels)}: {remark}" for remark, labels in remarks.items()]
 
 
-def _details(failure: "Failure") -> dict[str, str]:
+def _details(failure: Failure) -> dict[str, str]:
     details = {
         "operation": failure.op if failure.step is None else f"{failure.op}, step {failure.step}",
         "kernel": failure.kernel,
@@ -66,54 +112,7 @@ def _details(failure: "Failure") -> dict[str, str]:
     return {name: printable(value) for name, value in details.items() if value}
 
 
-def _first_failures(report: "Report") -> list[tuple[str, dict[str, str]]]:
-    rows = [row for row in report.rows if row.failures]
-    rows.sort(key=lambda row: row.failures[0].step or np.inf)
-    return [(f"First failure on {_label(row)}", _details(row.failures[0])) for row in rows]
-
-
-def _headline(report: "Report") -> str:
-    return (
-        printable(f"Cross-check failed: {report.problem}") if report.problem else "Cross-check ok"
-    )
-
-
-def terminal(report: "Report") -> Group:
-    head, *lines = _cells(report)
-    table = Table(*head, box=None, pad_edge=False)
-    for label, status, *rest in lines:
-        table.add_row(Text(label), Text(status, _COLOURS[status]), *map(Text, rest))
-    parts: list[Any] = [Text(_headline(report), "bold"), table]
-    if notes := _notes(report):
-        parts += ["", *map(Text, notes)]
-    for title, details in _first_failures(report):
-        parts += ["", Text(title, "bold red")]
-        parts += [Text(f"  {name:<10} {value}") for name, value in details.items()]
-    return Group(*parts)
-
-
-def text(report: "Report") -> str:
-    # Lines are not wrapped, so that a location stays whole for an editor to follow.
-    file = io.StringIO()
-    Console(file=file, width=10_000, color_system=None, force_jupyter=False).print(terminal(report))
-    return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
-
-
-def html(report: "Report") -> str:
-    def line(cells: Any, tag: str = "td") -> str:
-        inner = "".join(f'<{tag} style="text-align:left">{escape(c)}</{tag}>' for c in cells)
-        return f"<tr>{inner}</tr>"
-
-    head, *lines = _cells(report)
-    parts = [f"<p><b>{escape(_headline(report))}</b></p>"]
-    parts += ["<table>", line(head, "th"), *map(line, lines), "</table>"]
-    parts += [f"<p>{escape(note)}</p>" for note in _notes(report)]
-    for title, details in _first_failures(report):
-        parts += [f"<p><b>{escape(title)}</b></p><table>", *map(line, details.items()), "</table>"]
-    return "\n".join(["<div>", *parts, "</div>"])
-
-
-def plot(report: "Report", path: PathLike | None) -> Any:
+def plot(rows: list[Row], path: PathLike | None) -> "Figure":
     try:
         from matplotlib import pyplot
     except ImportError as error:
@@ -121,7 +120,7 @@ def plot(report: "Report", path: PathLike | None) -> Any:
 
     figure, axes = pyplot.subplots(figsize=(9, 4), layout="constrained")
     pyplot.close(figure)  # it stays usable, and a notebook then shows it once
-    for row in report.rows:
+    for row in rows:
         if row.steps:
             ratios = np.clip([step.verdict.ratio for step in row.steps], _FLOOR, _CEILING)
             numbers = [step.number for step in row.steps]

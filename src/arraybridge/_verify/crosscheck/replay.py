@@ -11,20 +11,20 @@ from ..._backends.transfer import to_host
 from ..._base.tensor_files import PathLike
 from ..._calls.operation import operations
 from ..._proofs import Expected
-from .capture import Capture, misconduct
-from .choice import choose, effort, too_slow
-from .layout import lay_out
+from ..recordings.call_site import describe
+from ..recordings.capture import Capture, misconduct
+from ..recordings.memory_layout import lay_out
+from ..recordings.reader import Recording, intercept, open_recording
+from .findings import Row, judge, reference
 from .progress import progress_bar
-from .reader import Recording, intercept, open_recording
-from .report import Report, Row
-from .run import describe
-from .steps import judge, reference
+from .report import Report
+from .target_selection import choose, effort, too_slow
 
 
 def replay(path: PathLike, targets: str | Iterable[str] | None = None) -> Report:
     """A row for each target in the recording, then one for each target that reran it."""
     with open_recording(path) as recording, progress_bar() as bar:
-        chosen = choose(targets)
+        chosen, broken = choose(targets)
         shapes = [(entry.op, entry.shapes) for entry in recording.entries]
         values = max((math.prod(s) for _, each in shapes for s in each.values()), default=0)
         work = sum(effort(*call) for call in shapes)
@@ -49,7 +49,7 @@ def replay(path: PathLike, targets: str | Iterable[str] | None = None) -> Report
             for row, _ in able:
                 row.not_checked = "the recording holds no operation"
         rows = [*recorded.values(), *(row for row, _ in chosen)]
-        return Report(rows, _notes(recording), recording.environment)
+        return Report(rows, _notes(recording) + broken, recording.environment)
 
 
 def _rerun(number: int, recorded: Capture, expected: Expected, row: Row, place: Placement) -> None:

@@ -4,87 +4,12 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from rich.console import Group
+
 from ..._base.tensor_files import PathLike
+from ..recordings.writer import Writer
 from . import render
-from .capture import Capture
-from .steps import Step
-from .writer import Writer
-
-DRIFT = "drift"
-"""The ``op`` of a failure that lies in the end result and in no operation."""
-
-
-@dataclass(frozen=True)
-class Failure:
-    """An operation that broke its bound, or drift that rounding cannot explain."""
-
-    target: str
-    op: str
-    location: str
-    """The user's ``file:line``."""
-    reason: str
-    step: int | None = None
-    """The operation's place in the run, from 1. None for drift."""
-    kernel: str = ""
-    layer: str = ""
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    dtype: str = ""
-    index: tuple[int, ...] | None = None
-    """The worst element, if an element is to blame."""
-    got: Any = None
-    expected: Any = None
-    bound: float = 0.0
-    ratio: float = math.inf
-    """The error over the bound."""
-
-    def __str__(self) -> str:
-        return f"{self.op} on {self.target} at {self.location}: {self.reason}"
-
-
-@dataclass
-class Row:
-    """All about one target."""
-
-    target: str
-    named: bool = False
-    """Whether it was asked for by name."""
-    recorded: bool = False
-    """Whether its results come from a recording."""
-    not_checked: str = ""
-    """The reason, if the target could not do the whole run."""
-    steps: list[Step] = field(default_factory=list, repr=False)
-    failures: list[Failure] = field(default_factory=list, repr=False)
-    drift: float | None = None
-    """The end result's relative distance from the baseline's."""
-    baseline: str = ""
-    nonfinite: dict[str, str] = field(default_factory=dict)
-    """Where ``"NaN"`` and ``"infinity"`` first appear."""
-    notes: list[str] = field(default_factory=list)
-    evidence: Capture | None = field(default=None, repr=False, compare=False)
-    """The first call that failed."""
-
-    @property
-    def status(self) -> str:
-        return "failed" if self.failures else "not checked" if self.not_checked else "ok"
-
-    @property
-    def worst(self) -> Step | None:
-        """The step whose error came nearest to its bound, or went furthest past it."""
-        return max(self.steps, key=lambda step: step.verdict.ratio, default=None)
-
-    def add(self, step: Step, call: Capture) -> None:
-        self.steps.append(step)
-        for kind, operand in step.nonfinite.items():
-            where = f"step {step.number}, {step.op}{step.layer and ' in '}{step.layer}"
-            source = f"before {where}, whose {operand} holds it" if operand else f"at {where}"
-            self.nonfinite.setdefault(kind, f"{source} ({step.location})")
-        if not (v := step.verdict).ok:
-            self.evidence = self.evidence or call
-            failure = Failure(
-                step.target, step.op, step.location, v.reason, step.number, step.kernel, step.layer,
-                step.shapes, step.dtype, v.index, v.got, v.expected, v.bound, v.ratio,
-            )  # fmt: skip
-            self.failures.append(failure)
+from .findings import Failure, Row
 
 
 @dataclass(repr=False)
@@ -124,18 +49,21 @@ class Report:
     def __bool__(self) -> bool:
         return self.ok
 
-    def __repr__(self) -> str:
-        return render.text(self)
+    def _page(self) -> render.Page:
+        return render.Page(self.rows, self.notes, self.problem)
 
-    def __rich__(self) -> Any:
-        return render.terminal(self)
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def __rich__(self) -> Group:
+        return self._page().terminal()
 
     def _repr_html_(self) -> str:
-        return render.html(self)
+        return self._page().html()
 
     def plot(self, path: PathLike | None = None) -> Any:
         """A matplotlib figure of error over bound along the run, also saved if a path is given."""
-        return render.plot(self, path)
+        return render.plot(self.rows, path)
 
     def save_failure(self, path: PathLike) -> None:
         """Write the first operation that failed as a recording of its own, for a bug report."""
@@ -160,6 +88,7 @@ class Report:
                 "worst_ratio": row.worst and row.worst.verdict.ratio,
                 "drift": row.drift,
                 "baseline": row.baseline,
+                "unjudged_values": row.unjudged,
                 "nonfinite": row.nonfinite,
                 "notes": row.notes,
             }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from ..._backends.registry import LIST_BACKEND, TargetError
 from ..._backends.targets import Placement, resolve, survey
-from .report import Row
+from .findings import Row
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -15,10 +15,14 @@ _PATIENCE = 10
 """How much more a target may take when it was asked for by name."""
 
 
-def choose(targets: str | Iterable[str] | None) -> list[tuple[Row, Placement | None]]:
-    """A fresh row for each target, with its place unless it is absent."""
+def choose(
+    targets: str | Iterable[str] | None,
+) -> tuple[list[tuple[Row, Placement | None]], list[str]]:
+    """A fresh row for each target, with its place unless it is absent; and notes on the broken."""
     if targets is None:
-        return [(Row(place.target), place) for place in survey()[0]]
+        places, absent = survey()
+        broken = [f"{name} was left out: {why}" for name, why in absent.items() if "broken" in why]
+        return [(Row(place.target), place) for place in places], broken
     chosen: dict[str, tuple[Row, Placement | None]] = {}
     for name in [targets] if isinstance(targets, str) else targets:
         try:
@@ -29,7 +33,7 @@ def choose(targets: str | Iterable[str] | None) -> list[tuple[Row, Placement | N
             chosen[place.target] = Row(place.target, named=True), place
     if not chosen:
         raise ValueError("targets is empty; name at least one, or leave it out for all of them")
-    return list(chosen.values())
+    return list(chosen.values()), []
 
 
 def is_slow(row: Row) -> bool:

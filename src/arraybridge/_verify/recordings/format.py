@@ -34,3 +34,8 @@ def raw(x: np.ndarray) -> np.ndarray:
 def tensor_name(dtype: str, data: np.ndarray) -> str:
     """Names come from content, so equal arrays are stored once and damage shows."""
     return f"{dtype}-{hashlib.sha256(data.data).hexdigest()[:24]}"
+
+
+def printable(text: str) -> str:
+    """Text from a file or an exception, with no control character left to drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

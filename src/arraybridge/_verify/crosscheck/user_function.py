@@ -7,7 +7,7 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from ..._base.dtypes import FLOATS
 from ..._base.types import Array
 from ..._layers.to import holds_numbers
 from ..._layers.tree import KEEP, Module, inventory, map_arrays, rebuild, walk
-from . import origin
+from ..recordings import call_site
+from .findings import sample
 
 Change = Callable[[np.ndarray, bool], np.ndarray]
 """Gets a floating array and whether a layer holds it, and gives the values to use instead."""
@@ -30,16 +31,16 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 @dataclass
-class Instance:
+class Copy:
     """A copy that may be run once."""
 
-    call: Callable[[], Any]
+    call: Callable[[], object]
     layers: list[Module]
 
 
-class Program:
-    def __init__(self, fn: Any, args: tuple[Any, ...]) -> None:
-        keywords: dict[str, Any] = {}
+class UserFunction:
+    def __init__(self, fn: object, args: tuple[object, ...]) -> None:
+        keywords: dict[str, object] = {}
         while isinstance(fn, partial):
             fn, args, keywords = fn.func, (*fn.args, *args), fn.keywords | keywords
         if inspect.ismethod(fn) and isinstance(fn.__self__, Module):
@@ -58,24 +59,32 @@ class Program:
         sizes = [math.prod(n for n in x.shape if isinstance(n, int)) for x in arrays.values()]
         self.values = sum(sizes) + len(lists)
 
+    @cached_property
+    def equal_terms(self) -> int:
+        """The longest axis of any floating argument that holds only a few different values."""
+        in_layers = self._in_layers()
+        arrays = [x for x in inventory(self.parts).arrays.values() if id(x) not in in_layers]
+        hosts = [to_host(x) for x in arrays if dtype_of(x) in FLOATS]
+        return max((n for x in hosts if len(set(sample(x))) <= 4 for n in x.shape), default=0)
+
+    def _in_layers(self) -> set[int]:
+        layers = _outermost_layers(self.parts)
+        return {id(x) for layer in layers for x in layer.parameters().values()}
+
     @property
     def location(self) -> str:
         """Where the function is defined, if the user wrote it; else where it is being checked."""
         fn = self.parts["fn"]
         fn = inspect.unwrap(type(fn).__call__ if isinstance(fn, Module) else fn)
-        if inspect.isfunction(fn) and origin.is_users(fn.__module__):
+        if inspect.isfunction(fn) and call_site.is_users(fn.__module__):
             return f"{fn.__code__.co_filename}:{fn.__code__.co_firstlineno}"
-        return origin.location(origin.stack())
+        return call_site.location()
 
-    def on(self, place: Placement, change: Change | None = None) -> Instance:
+    def on(self, place: Placement, change: Change | None = None) -> Copy:
         """A copy on a target. It shares no array with the original, since a run may write."""
         if self.values > _LARGE:
             gc.collect()  # a cycle may hold the last copy, and the collector cannot see its size
-        owned = {
-            id(x)
-            for node in _outermost_layers(self.parts)
-            for x in (node.parameters().values() if change else ())
-        }
+        owned = self._in_layers() if change else set()
 
         def convert(path: str, x: Any) -> Array:
             if not is_array(x):
@@ -91,13 +100,13 @@ class Program:
         parts = map_arrays(self.parts, convert, also=_stands_for_array)
         parts = rebuild(parts, _fresh_generator)
 
-        def call() -> Any:
+        def call() -> object:
             with place.library.backend.device_scope(
                 from_host(np.zeros(1, bool), place, copy=False)
             ):
                 return parts["fn"](*parts["args"], **parts["keywords"])
 
-        return Instance(call, _outermost_layers(parts))
+        return Copy(call, _outermost_layers(parts))
 
     def _adopt(self, numbers: list[Any], place: Placement) -> Array:
         """A list takes the floating dtype of the arrays beside it, as in an operation."""
@@ -107,16 +116,16 @@ class Program:
         return x
 
 
-def _stands_for_array(node: Any) -> bool:
+def _stands_for_array(node: object) -> bool:
     return holds_numbers(node) and len(node) > 0  # an empty list is there to be filled
 
 
-def _fresh_generator(path: str, node: Any, in_layer: bool) -> Any:
+def _fresh_generator(path: str, node: object, in_layer: bool) -> object:
     """Each run gets the same draws, and the caller's generator does not advance."""
     return copy.deepcopy(node) if isinstance(node, _GENERATORS) else KEEP
 
 
-def _outermost_layers(parts: Any) -> list[Module]:
+def _outermost_layers(parts: object) -> list[Module]:
     found: list[tuple[str, Module]] = []
     for path, node in walk(parts):
         if isinstance(node, Module) and not (found and path.startswith(f"{found[-1][0]}.")):

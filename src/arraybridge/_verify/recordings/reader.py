@@ -16,11 +16,11 @@ from ..._base.dtypes import NAMES
 from ..._base.tensor_files import FileFormatError, PathLike, describe, open_tensors
 from ..._base.types import Array
 from ..._calls.operation import Call, observe, operations
+from ..crosscheck.target_selection import result_shape
 from . import format
 from .capture import Capture, named_arguments
-from .choice import result_shape
-from .layout import Layout, inverse
-from .render import printable
+from .format import printable
+from .memory_layout import Layout, inverse
 
 _T = TypeVar("_T")
 

@@ -14,8 +14,8 @@ from ..._backends.transfer import to_host
 from ..._base.types import Array
 from ..._calls.operation import Call, operations
 from ..._layers.tree import Module
-from . import origin
-from .layout import Layout, layout_of
+from . import call_site
+from .memory_layout import Layout, layout_of
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Capturer:
     """Captures the calls of one run. Layers are named from ``roots``."""
 
     def __init__(self, roots: Sequence[Module] = ()) -> None:
-        self.roots = roots
+        self._layers = call_site.LayerNamer(roots)
         self._local = threading.local()
         """By operation, this thread's last result, which the next call must leave alone."""
 
@@ -84,7 +84,7 @@ class Capturer:
             last[call.op] = result
             if earlier is not None and np.may_share_memory(host, earlier):
                 fault = "the kernel wrote over its previous result"
-        place = origin.layer(self.roots), origin.location(origin.stack())
+        place = self._layers.innermost(), call_site.location()
         arguments = named_arguments(call) | before
         return result, Capture(
             call.op, arguments, layouts, np.array(host), call.target, call.kernel, *place, fault

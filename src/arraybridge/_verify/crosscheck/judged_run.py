@@ -1,7 +1,6 @@
 """One run of the user's function on one target, with every operation judged."""
 
-import sysconfig
-import traceback
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,15 +9,12 @@ import numpy as np
 from ..._backends.targets import Placement
 from ..._base.types import Array
 from ..._calls.operation import Call, observe
-from . import origin
-from .capture import Capturer, operands
-from .choice import effort, is_slow, too_slow
-from .program import Program
-from .report import Row
-from .results import Result, flatten
-from .steps import KINDS, judge
-
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+from ..recordings.call_site import describe
+from ..recordings.capture import Capturer, operands
+from .end_result import EndResult
+from .findings import KINDS, Row, judge
+from .target_selection import effort, is_slow, too_slow
+from .user_function import UserFunction
 
 
 @dataclass
@@ -27,19 +23,27 @@ class Run:
 
     row: Row
     place: Placement
-    result: Result
+    result: EndResult
 
 
 class _TooSlow(BaseException):
     """Passes through the user's ``except Exception``."""
 
 
-def run(program: Program, row: Row, place: Placement, advance: Callable[[], None]) -> Run | None:
+def run(
+    function: UserFunction, row: Row, place: Placement, advance: Callable[[], None]
+) -> Run | None:
     """Fill in a target's row. Give None, and the reason in the row, if it cannot be checked."""
-    capture, unread, work, under_way = Capturer(), 0, 0, ""
+    unread, foreign, work, under_way = 0, 0, 0, ""
+    own, older, lock = threading.current_thread(), threading.enumerate(), threading.Lock()
 
     def watch(call: Call, proceed: Callable[[], Array]) -> Array:
-        nonlocal unread, work, under_way
+        nonlocal unread, foreign, work, under_way
+        thread = threading.current_thread()
+        # A thread that was there before may be busy with something else.
+        if thread is not own and (thread in older or call.target != row.target):
+            foreign += call.target == row.target
+            return proceed()
         if is_slow(row) and call.target == row.target:
             work += effort(call.op, {name: x.shape for name, x in operands(call).items()})
             if reason := too_slow(row, work=work):
@@ -47,18 +51,19 @@ def run(program: Program, row: Row, place: Placement, advance: Callable[[], None
         under_way = f"step {len(row.steps) + 1}, {call.op}, raised "
         result, captured = capture(call, proceed)
         under_way = ""
-        if captured is None:
-            unread += 1
-        else:
-            row.add(judge(len(row.steps) + 1, captured), captured)
+        with lock:
+            if captured is None:
+                unread += 1
+            else:
+                row.add(judge(len(row.steps) + 1, captured), captured)
         advance()
         return result
 
     try:
-        instance = program.on(place)
-        capture.roots = instance.layers
-        with observe(watch):
-            result = flatten(instance.call())
+        copy = function.on(place)
+        capture = Capturer(copy.layers)
+        with observe(watch, all_threads=True):
+            result = EndResult(copy.call())
     except _TooSlow as reason:
         row.not_checked = str(reason)
         return None
@@ -68,7 +73,7 @@ def run(program: Program, row: Row, place: Placement, advance: Callable[[], None
 
     used = {step.target for step in row.steps} or {leaf.target for leaf in result.values()} - {""}
     # A function with no operation may well bring its result to the host.
-    plausible = program.values and not row.steps and used <= {"numpy"}
+    plausible = function.values and not row.steps and used <= {"numpy"}
     if row.target not in used and not plausible:
         row.not_checked = (
             f"the work ran on {', '.join(sorted(used)) or 'no target'}; "
@@ -78,16 +83,12 @@ def run(program: Program, row: Row, place: Placement, advance: Callable[[], None
         return None
     if unread:
         row.notes.append(f"{unread} operations were traced, so they had no values to judge")
+    if foreign:
+        row.notes.append(f"{foreign} operations ran in older threads, and were not judged")
+    if result.opaque:
+        row.notes.append(f"not compared: {', '.join(result.opaque[:5])}")
     for kind, test in KINDS.items():
         for name, leaf in result.items():
             if not leaf.discrete and np.any(test(leaf.values)):
                 row.nonfinite.setdefault(kind, f"in {name}; no operation returned one")
     return Run(row, place, result)
-
-
-def describe(error: BaseException, *, located: bool = True) -> str:
-    """An exception in one line, with the line of the user's that it came through."""
-    frames = list(traceback.walk_tb(error.__traceback__))[::-1]
-    where = origin.location(f for f in frames if not f[0].f_code.co_filename.startswith(_INSTALLED))
-    text = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
-    return f"{text} (at {where})" if where and located else text

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from ..._base.tensor_files import PathLike
 from ..._base.types import Array
 from ..._calls.operation import Call, observe
+from .call_site import describe
 from .capture import Capturer
-from .run import describe
 from .writer import Writer
 
 

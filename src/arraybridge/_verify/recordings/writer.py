@@ -17,7 +17,7 @@ from ..._backends.registry import specs
 from ..._base.tensor_files import STORED_DTYPES, PathLike, replacing
 from . import format
 from .capture import Capture
-from .layout import layout_of, memory_order
+from .memory_layout import layout_of, memory_order
 
 _CODES = {name: code for code, name in STORED_DTYPES.items()}
 _CHUNK = 1 << 20
@@ -156,6 +156,12 @@ def this_environment() -> dict[str, str]:
         "platform": platform.platform(),
     }
     for spec in specs().values():
-        if version := getattr(sys.modules.get(spec.package), "__version__", None):
-            found.setdefault(spec.package, str(version))
+        if version := version_of(spec.package):
+            found.setdefault(spec.package, version)
     return found
+
+
+def version_of(package: str) -> str:
+    """The version of an imported package, or of the one that holds it; else ``""``."""
+    modules = [sys.modules.get(name) for name in (package, package.partition(".")[0])]
+    return next((str(m.__version__) for m in modules if m and hasattr(m, "__version__")), "")
