@@ -57,13 +57,6 @@ def test_a_linear_kernel_sees_one_dtype_unless_it_asks_for_narrow_weights():
     assert seen == ["float32", "float16"]
 
 
-def test_a_misspelt_operation_is_reported(caplog):
-    with kernels(softmx=lambda x: x):
-        ab.silu(np.ones(2))
-    assert "'acme' is broken" in caplog.text
-    assert "'softmx' is not one of" in caplog.text
-
-
 @pytest.mark.parametrize(
     "source",
     [

@@ -5,11 +5,8 @@ import weakref
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import arraybridge as ab
-from arraybridge._calls.repeat import _added_axes
 
 targets = pytest.mark.parametrize("target", ["numpy", "torch:cpu"])
 widths = pytest.mark.parametrize("width", [4, 2048])
@@ -110,11 +107,3 @@ def test_a_cache_checks_a_step_that_differs_from_the_last(target):
     cache.keys = cache.keys[:1]
     with pytest.raises(ab.ShapeError):
         cache.attend(x, x, x)
-
-
-@given(*[st.lists(st.integers(1, 3), max_size=4)] * 2)
-def test_an_index_for_new_axes_is_a_reshape(old, new):
-    x = np.arange(np.prod(old, dtype=int)).reshape(old)
-    if (index := _added_axes(old, new)) is not None:
-        np.testing.assert_array_equal(x[index], x.reshape(new), strict=True)
-    assert _added_axes(old, [1, *old[:1], 1, *old[1:]]) is not None

@@ -15,9 +15,6 @@ from .kernels import PLANS
 
 
 class DaskBackend(ab.Backend):
-    compiles = True
-    one_device = True
-
     def __init__(self) -> None:
         super().__init__(xp, [da.Array])
         self._dtypes = {name: np.dtype(dtype) for name, dtype in super().dtypes(None).items()}
@@ -51,4 +48,4 @@ class DaskBackend(ab.Backend):
     def compile(self, op: str, body: Callable[..., Any]) -> Callable[..., Any]:
         # Dask's own arithmetic stumbles on unknown sizes and empty axes, and lets warnings out,
         # so the portable body too runs block by block.
-        return partial(PLANS[op], partial(ab.portable, op))
+        return partial(PLANS[op], partial(ab.portable, op)) if op in PLANS else body

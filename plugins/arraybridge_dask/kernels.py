@@ -82,7 +82,6 @@ PLANS: dict[str, Callable[..., da.Array]] = {
     **{op: partial(_elementwise, op) for op in ("gelu", "silu")},
 }
 
-KERNELS: dict[str, Callable[..., Any]] = {
-    op: partial(plan, getattr(ab, op)) for op, plan in PLANS.items()
+KERNELS = {
+    op: ab.Kernel(partial(plan, getattr(ab, op)), narrow_weights=True) for op, plan in PLANS.items()
 }
-KERNELS["linear"].narrow_weights = {"dask"}  # type: ignore[attr-defined]

@@ -19,9 +19,6 @@ _X64 = ("int64", "uint64", "float64", "complex128")
 
 
 class JaxBackend(ab.Backend):
-    warns = False
-    compiles = True
-    switchable_dtypes = _X64
     dtype_advice = (
         'JAX has 64-bit dtypes after jax.config.update("jax_enable_x64", True), '
         "or with JAX_ENABLE_X64=1 in the environment."
@@ -41,7 +38,6 @@ class JaxBackend(ab.Backend):
             for number, device in enumerate(found):
                 lone_cpu = device.platform == "cpu" and len(found) == 1
                 labels[device] = "cpu" if lone_cpu else f"{device.platform}:{number}"
-        self.one_device = len(labels) == 1
         return labels
 
     def devices(self) -> dict[str, Any]:
@@ -57,6 +53,14 @@ class JaxBackend(ab.Backend):
 
     def dtypes(self, device: Any) -> dict[str, np.dtype]:
         return self._wide if jax.config.jax_enable_x64 else self._narrow
+
+    def call_key(self, operands: tuple[Any, ...]) -> tuple[object, ...] | None:
+        key: tuple[object, ...] = (jax.config.jax_enable_x64,)
+        for x in operands:
+            if x is not None and (isinstance(x, Tracer) or not isinstance(x, jax.Array)):
+                return None
+            key += (None,) if x is None else (x.shape, x.dtype, x.sharding)
+        return key
 
     def to_numpy(self, x: Any) -> np.ndarray:
         return np.asarray(x)

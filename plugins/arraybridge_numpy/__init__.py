@@ -1,8 +1,5 @@
 """NumPy as a target."""
 
-from collections.abc import Callable
-from typing import Any
-
 import arraybridge as ab
 
 from . import products, rope, rows
@@ -15,5 +12,5 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 
 
 @ab.hookimpl(trylast=True)
-def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
-    return products.KERNELS | rope.KERNELS | rows.KERNELS if backend == "numpy" else {}
+def arraybridge_kernels(backend: str) -> dict[str, object]:
+    return {**products.KERNELS, **rope.KERNELS, **rows.KERNELS} if backend == "numpy" else {}

@@ -8,10 +8,10 @@ import numpy as np
 
 import arraybridge as ab
 
-Kernel = Callable[..., Any]
+Function = Callable[..., Any]
 
 
-def in_full_precision(kernel: Kernel) -> Kernel:
+def in_full_precision(kernel: Function) -> Function:
     """Run without warnings, and in float32 for half precision, which NumPy sums badly."""
 
     def widened(x: np.ndarray, *args: Any, **kwargs: Any) -> Any:
@@ -24,7 +24,10 @@ def in_full_precision(kernel: Kernel) -> Kernel:
 
     @functools.wraps(kernel)
     def run(x: np.ndarray, *args: Any, **kwargs: Any) -> Any:
-        half = x.itemsize == 2 and x.dtype.kind not in "iu"
-        return ab.quiet().run(widened if half else kernel, x, *args, **kwargs)
+        return ab.quiet().run(widened if is_half(x) else kernel, x, *args, **kwargs)
 
     return run
+
+
+def is_half(x: np.ndarray) -> bool:
+    return x.itemsize == 2 and x.dtype.kind not in "iu"

@@ -6,32 +6,38 @@ import numpy as np
 
 import arraybridge as ab
 
-from .kernel import in_full_precision
+from .kernel import Function, in_full_precision, is_half
 
 _SCORES_AT_ONCE = 1 << 22
+_TINY = 1 << 19
+"""Multiplications below which the time that NumPy takes to start a product shows."""
 
 
-def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.ndim > 2 and b.ndim <= 2 and a.size > a.shape[-2] * a.shape[-1]:
         # NumPy would make one small call for each leading index.
         return (a.reshape(-1, a.shape[-1]) @ b).reshape(a.shape[:-1] + b.shape[1:])
     return np.asarray(a @ b)
 
 
-def _affine(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
-    result = product(x, weight)
-    if bias is not None:
-        result += bias
-    return result
+def _prepare_product(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> Function:
+    # dot takes half the time of matmul to start. But it treats a lone value as a scalar, and BLAS
+    # skips a product with a zero scalar even where it should be NaN.
+    plain = a.ndim <= 2 == b.ndim and len(b) > 1 and a.dtype.kind == "f"
+    multiply: Function = np.ndarray.dot if plain and a.size * b.shape[1] < _TINY else _product
 
+    def affine(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
+        result = multiply(a, b)
+        if bias is not None:
+            result += bias
+        return result
 
-def _prepare_linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+    if is_half(a):
+        return in_full_precision(affine)
     quiet = ab.quiet
-    return None if x.itemsize == 2 else lambda x, w, b, _: quiet().run(_affine, x, w, b)
-
-
-linear = in_full_precision(_affine)
-linear.prepare = _prepare_linear  # type: ignore[attr-defined]
+    if bias is None:
+        return lambda a, b, bias=None: quiet().run(multiply, a, b)
+    return lambda a, b, bias: quiet().run(affine, a, b, bias)
 
 
 @in_full_precision
@@ -57,4 +63,6 @@ def attention(
     return ab.portable("attention", q, k, v, mask=mask, causal=causal, scale=scale)
 
 
-KERNELS = {"matmul": in_full_precision(product), "linear": linear, "attention": attention}
+_PRODUCT = ab.Kernel(prepare=_prepare_product)
+
+KERNELS = {"matmul": _PRODUCT, "linear": _PRODUCT, "attention": attention}

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import arraybridge as ab
+
 from .kernel import in_full_precision
 
 _LARGEST_KEPT = 1 << 16
@@ -38,6 +40,4 @@ def rope(x: np.ndarray, positions: np.ndarray, *, base: float, interleaved: bool
     return result.reshape(x.shape)
 
 
-rope.thresholds = (_LARGEST_KEPT,)  # type: ignore[attr-defined]
-
-KERNELS = {"rope": rope}
+KERNELS = {"rope": ab.Kernel(rope, thresholds=[_LARGEST_KEPT])}

@@ -142,9 +142,6 @@ def _looked_up(x: np.ndarray) -> np.ndarray:
     return place
 
 
-gelu.thresholds = (_CACHED,)  # type: ignore[attr-defined]
-
-
 def embedding(ids: np.ndarray, table: np.ndarray) -> np.ndarray:
     return table[ids]
 
@@ -154,7 +151,7 @@ KERNELS = {
     "log_softmax": log_softmax,
     "layer_norm": layer_norm,
     "rms_norm": rms_norm,
-    "gelu": gelu,
+    "gelu": ab.Kernel(gelu, thresholds=[_CACHED]),
     "silu": silu,
     "embedding": embedding,
 }

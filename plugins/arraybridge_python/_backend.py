@@ -7,15 +7,11 @@ from typing import Any
 import arraybridge as ab
 
 from . import xp
-from ._small_matmul import small_matmul
 from .xp import _host
 from .xp._dtypes import DTYPES, DType
 
 
 class PythonBackend(ab.Backend):
-    warns = False
-    small_matmul = staticmethod(small_matmul)
-
     def __init__(self) -> None:
         super().__init__(xp, (xp.Array,))
 

@@ -17,6 +17,12 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
     return [ab.BackendSpec(name="torch", package="torch", load=_load, extra="torch")]
 
 
+@ab.hookimpl
+def arraybridge_constant(function: Callable[..., Any]) -> None:
+    # What torch.compiler.assume_constant_result does. torch itself may not be imported yet.
+    vars(function)["_dynamo_marked_constant"] = True
+
+
 @ab.hookimpl(trylast=True)
 def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
     if backend != "torch":

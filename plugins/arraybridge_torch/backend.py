@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from array_api_compat import torch as xp
-from torch import Tensor, addmm, float32, float64, matmul, strided
+from torch import Tensor, strided
 from torch.compiler import is_dynamo_compiling
 
 import arraybridge as ab
@@ -14,14 +14,10 @@ import arraybridge as ab
 from . import modes
 
 _NOT_ON_MPS = ("float64", "complex128")
-_FLOATS = (float32, float64, *modes.HALVES)
-_SMALL = (1 << 15) - 1
-"""Up to this many values in the right operand, no kernel beats torch's own product."""
 
 
 class TorchBackend(ab.Backend):
     refused_types = (torch.masked.MaskedTensor,)
-    warns = False
     dtype_advice = 'MPS has no double precision; "torch:cpu" has.'
 
     def __init__(self) -> None:
@@ -83,8 +79,7 @@ class TorchBackend(ab.Backend):
         elif device.type == "cuda" and torch.cuda.is_initialized():
             torch.cuda.synchronize(device)
 
-    describe = staticmethod(modes.describe)
-    reshape = staticmethod(torch.reshape)
+    call_key = staticmethod(modes.call_key)
     readable = staticmethod(modes.readable)
     tracing = staticmethod(is_dynamo_compiling)
 
@@ -92,65 +87,10 @@ class TorchBackend(ab.Backend):
         low, high = x.aminmax()
         return int(low), int(high)
 
-    def stand_in(self, value: Any) -> Any:
-        # Dynamo makes a number symbolic once it has seen it change.
-        return _zeroed(value) if is_dynamo_compiling() else value
-
     def writable(self, x: Tensor) -> bool:
         if not modes.eager(x) or x.requires_grad:
             return False
         return torch.is_inference_mode_enabled() or not x.is_inference()
-
-    def small_matmul(self, a: Tensor, b: Tensor) -> Any:
-        if (
-            not is_dynamo_compiling()
-            and ((dtype := a.dtype) is float32 or dtype is float64)
-            and a.is_cpu
-            and b.is_cpu
-            and a.layout is strided is b.layout
-            and b.numel() <= _SMALL
-        ):
-            try:
-                result = matmul(a, b)
-            except RuntimeError:
-                return NotImplemented  # the checks promote the dtypes or explain the shapes
-            if result.dtype is dtype and not result.is_nested:  # autocast changes the dtype
-                return result
-        return NotImplemented
-
-    def small_linear(self, x: Tensor, weight: Tensor, bias: Any) -> Any:
-        if is_dynamo_compiling() or weight.ndim != 2:
-            return NotImplemented
-        if bias is None:
-            return self.small_matmul(x, weight)
-        if (
-            ((dtype := x.dtype) is float32 or dtype is float64)
-            and _is_plain(x)
-            and _is_plain(weight)
-            and weight.numel() <= _SMALL
-            and _is_plain(bias)
-            and bias.dtype is dtype
-            and bias.shape == (weight.shape[1],)
-            and not modes.any_autocast()
-        ):
-            try:
-                return addmm(bias, x, weight) if x.ndim == 2 else matmul(x, weight) + bias
-            except RuntimeError:
-                pass
-        return NotImplemented
-
-    def small_embedding(self, ids: Any, table: Tensor) -> Any:
-        # torch checks the ids as it goes, which is cheaper at every size than a pass beforehand.
-        if _is_plain(ids) and modes.eager(ids) and _is_plain(table) and table.dtype in _FLOATS:
-            try:
-                return torch.embedding(table, ids) if table.numel() else NotImplemented
-            except (IndexError, RuntimeError):
-                pass  # the checks name the id or the shape
-        return NotImplemented
-
-
-def _is_plain(x: Any) -> bool:
-    return type(x) in modes.PLAIN and x.is_cpu and x.layout is strided and not x.is_nested
 
 
 @modes.constant
@@ -158,16 +98,6 @@ def _labels() -> tuple[str, ...]:
     # Counting starts no context, where the namespace's own list allocates on every device.
     cuda = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
     return ("cpu", *cuda, *["mps"] * torch.backends.mps.is_available())
-
-
-def _zeroed(value: Any) -> Any:
-    """The same nesting and kinds of number, with none of the values."""
-    if isinstance(value, list | tuple):
-        return [_zeroed(item) for item in value]
-    for kind in (bool, int, float):
-        if isinstance(value, kind):
-            return kind(0)
-    return value
 
 
 def _not_dense(x: Tensor) -> TypeError:

@@ -66,6 +66,24 @@ def describe(a: Tensor, b: Any, c: Any, d: Any) -> tuple[Any, ...] | None:
     return tuple(described)
 
 
+def call_key(operands: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """All that a kernel may choose its course by, if the operands are plain and eager."""
+    if not eager(operands[0]):
+        return None
+    key: tuple[Any, ...] = (torch.is_grad_enabled(), any_autocast())
+    try:
+        for x in operands:
+            if x is None:
+                key += (None,)
+            elif type(x) in PLAIN and x.data_ptr() and not x.is_neg():  # lazy zeros have no address
+                key += (x.shape, x.stride(), x.dtype, x.device, x.requires_grad)
+            else:
+                return None
+    except RuntimeError:  # it is sparse or nested, or a wrapper that outlived its transform
+        return None
+    return key
+
+
 def readable(x: Tensor) -> bool:
     """Whether a branch on the values of ``x`` is safe, and stalls no device."""
     return x.is_cpu and eager(x)

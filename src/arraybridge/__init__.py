@@ -5,10 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from ._backends.backend import Backend, BackendSpec
 from ._backends.hooks import hookimpl
-from ._backends.registry import TargetError, is_array, use_plugin
+from ._backends.kernel import Kernel
+from ._backends.loading import TargetError, use_plugin
+from ._backends.registry import is_array
 from ._backends.targets import backend_of, namespace, synchronize, target_of, targets
 from ._base.quiet import quiet
-from ._calls.operation import explain, portable
+from ._base.types import Array, Namespace
+from ._calls.observers import explain
+from ._calls.operation import Operation, operation, portable
 from ._calls.shapes import ShapeError, assert_shape, broadcast_shapes
 from ._layers.basic import Embedding, LayerNorm, Linear, RMSNorm
 from ._layers.cache import KVCache
@@ -31,13 +35,14 @@ from ._ops.softmax import log_softmax, softmax
 __version__ = "0.1.0"
 
 __all__ = [
-    "Backend", "BackendSpec", "Embedding", "FileFormatError", "KVCache", "LayerNorm", "Linear",
-    "LoRA", "Module", "QuantizedEmbedding", "QuantizedLinear", "RMSNorm", "ShapeError",
-    "TargetError", "assert_shape", "attention", "backend_of", "blank", "broadcast_shapes",
-    "crosscheck", "embedding", "explain", "fill", "gelu", "hookimpl", "is_array", "layer_norm",
-    "linear", "load", "log_softmax", "matmul", "merge_heads", "namespace", "portable", "profile",
-    "quantize", "quantized_linear", "quiet", "record", "rms_norm", "rope", "save", "silu",
-    "softmax", "split_heads", "summary", "synchronize", "target_of", "targets", "to", "use_plugin",
+    "Array", "Backend", "BackendSpec", "Embedding", "FileFormatError", "KVCache", "Kernel",
+    "LayerNorm", "Linear", "LoRA", "Module", "Namespace", "Operation", "QuantizedEmbedding",
+    "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError", "assert_shape", "attention",
+    "backend_of", "blank", "broadcast_shapes", "crosscheck", "embedding", "explain", "fill", "gelu",
+    "hookimpl", "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul", "merge_heads",
+    "namespace", "operation", "portable", "profile", "quantize", "quantized_linear", "quiet",
+    "record", "rms_norm", "rope", "save", "silu", "softmax", "split_heads", "summary",
+    "synchronize", "target_of", "targets", "to", "use_plugin",
 ]  # fmt: skip
 
 # What these import for files and tables would double the time to import.

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import arraybridge as ab
-from arraybridge._backends.library import OPERATIONS
 from arraybridge._cli import main
+from arraybridge._proofs import OPERATIONS
 from arraybridge.testing import BackendSuite, Skip, benchmarks, cases, check, run_kernel
 from faults import FAULTS
 

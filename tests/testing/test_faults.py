@@ -3,7 +3,7 @@
 import pytest
 
 import arraybridge as ab
-from arraybridge._backends.registry import _changing_plugins, plugins
+from arraybridge._backends.loading import _changing_plugins, plugins
 from arraybridge._proofs import judge
 from arraybridge._verify.suite.trial import checked
 from arraybridge.testing import check, run_kernel
@@ -20,7 +20,7 @@ def _without_numba():
     yield
     if numba:
         with _changing_plugins():
-            plugins().manager.register(numba, "numba")
+            plugins().register(numba, "numba")
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._base import dtypes as _dtypes
-from .._base.types import Array, Device, DType
+from .._base.types import Array, Device, DType, Namespace
+
+_DLPACK_CPU = 1
 
 
 class Backend:
@@ -22,31 +24,11 @@ class Backend:
     refused_types: tuple[type, ...] = ()
     """Subclasses of the array types whose meaning an operation would drop."""
 
-    warns: bool = True
-    """Whether the library's arithmetic can raise NumPy's floating-point warnings."""
-
     dtype_advice: str = ""
     """Added to the error for a dtype that a device lacks, if there is a way to get it."""
 
-    switchable_dtypes: tuple[str, ...] = ()
-    """Dtypes that a user can turn off at run time, so that each call has to ask `dtypes`."""
-
-    late_dtypes: tuple[str, ...] = ()
-    """Dtypes that are slow to look up in `dtypes`, which is put off until one is used."""
-
-    one_device: bool = False
-    """Whether all arrays are known to lie on one device, so that no call need compare them."""
-
-    compiles: bool = False
-    """Whether portable bodies should go through `compile`."""
-
-    describe: Callable[[Any, Any, Any, Any], Hashable] | None = None
-    """Lets a call skip the checks that an earlier one passed. It gets an array of this library and
-    three unchecked operands or None. It returns None, or a key that is equal only for operands that
-    differ in nothing but their values."""
-
     def __init__(self, namespace: Any, array_types: Iterable[type]) -> None:
-        self.namespace = namespace
+        self.namespace: Namespace = namespace
         self.array_types = tuple(array_types)
 
     def devices(self) -> Mapping[str, Device]:
@@ -61,18 +43,18 @@ class Backend:
         found = sorted(info.devices(), key=lambda device: device != info.default_device())
         return {_label(device) if len(found) > 1 else "": device for device in found}
 
-    def device_of(self, x: Array) -> str | None:
+    def device_of(self, x: Any) -> str | None:
         """The label of the device that holds ``x``, or None for an array that fits any."""
         devices = self.devices()
         if len(devices) == 1:
             return next(iter(devices))
         return next((label for label, device in devices.items() if device == x.device), None)
 
-    def device_like(self, x: Array) -> Device:
+    def device_like(self, x: Any) -> Device:
         """The ``device=`` argument that makes a new array beside ``x``."""
         return getattr(x, "device", None)
 
-    def device_scope(self, x: Array) -> AbstractContextManager[Any]:
+    def device_scope(self, x: Any) -> AbstractContextManager[Any]:
         """A block in which portable bodies and layers compute on the device of ``x``.
 
         Only a library that computes on a "current" device needs it.
@@ -88,10 +70,13 @@ class Backend:
         listed = xp.__array_namespace_info__().dtypes(device=device)
         return {n: dtype for n, dtype in found.items() if n in listed or n in _dtypes.HALVES}
 
-    def to_numpy(self, x: Array) -> np.ndarray:
+    def to_numpy(self, x: Any) -> np.ndarray:
         """The values of ``x`` on the host. The result may share its memory."""
         if hasattr(x, "to_device") and len(devices := self.devices()) > 1:
             x = x.to_device(next(iter(devices.values())))
+        if hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] != _DLPACK_CPU:
+            with suppress(BufferError, TypeError):  # it may have another way to the host
+                return np.from_dlpack(x, device="cpu")
         return np.asarray(x) if hasattr(x, "__array__") else np.from_dlpack(x)
 
     def from_numpy(self, array: np.ndarray, device: Device) -> Array:
@@ -102,23 +87,32 @@ class Backend:
         """A nested list or a number that was given beside this library's arrays."""
         return self.namespace.asarray(value, dtype=dtype, device=device)
 
-    def to_device(self, x: Array, device: Device) -> Array:
+    def to_device(self, x: Any, device: Device) -> Array:
         """Move an array to another device of the same library."""
         return x.to_device(device)
 
-    def reshape(self, x: Array, shape: tuple[Any, ...]) -> Array:
-        """The namespace's ``reshape``, for a library that has a cheaper way to call it."""
-        return self.namespace.reshape(x, shape)
+    def call_key(self, operands: tuple[Any, ...]) -> Hashable | None:
+        """A key that is equal only for calls whose operands differ in nothing but their values.
+
+        A call whose key was seen before skips the checks, and None turns that off. The first
+        operand is an array of this library. The others are unchecked, and may be None.
+        """
+        key: tuple[object, ...] = ()
+        for x in operands:
+            if x is not None and not (hasattr(x, "shape") and hasattr(x, "dtype")):
+                return None
+            key += (x is None or (type(x), x.shape, x.dtype, getattr(x, "device", None)),)
+        return key
 
     def synchronize(self, device: Device) -> None:
         """Wait until the device has done all the work that was queued."""
 
-    def finish(self, x: Array) -> Array:
+    def finish(self, x: Any) -> Array:
         """Compute ``x`` if it is lazy, and wait for it. Benchmarks call this inside the timing."""
         self.synchronize(self.device_like(x))
         return x
 
-    def readable(self, x: Array) -> bool:
+    def readable(self, x: Any) -> bool:
         """Whether the values of ``x`` can be read now without stalling a device or a compiler."""
         return True
 
@@ -126,40 +120,20 @@ class Backend:
         """Whether a compiler is reading this very Python code, and would compile observers too."""
         return False
 
-    def extremes(self, x: Array) -> tuple[int, int]:
+    def extremes(self, x: Any) -> tuple[int, int]:
         """The least and the greatest value of a readable integer array that is not empty."""
         return int(self.namespace.min(x)), int(self.namespace.max(x))
 
-    def compile(self, op: str, body: Callable[..., Array]) -> Callable[..., Array]:
+    def compile(self, op: str, body: Callable[..., Any]) -> Callable[..., Any]:
         """The function to call in place of a portable body. Both have a kernel's signature."""
         return body
 
-    def stand_in(self, value: Any) -> Any:
-        """A list or a number to take the dtype from, in place of one that a compiler is tracing."""
-        return value
-
-    def writable(self, x: Array) -> bool:
+    def writable(self, x: Any) -> bool:
         """Whether ``x`` may take part in an assignment in place, unseen by any gradient."""
         return False
 
     def register_layer(self, cls: type) -> None:
         """Make a subclass of `Module` known to the library. It is called once for each."""
-
-    def small_matmul(self, a: Any, b: Any) -> Any:
-        """Multiply two unchecked arguments of one type, or return ``NotImplemented``.
-
-        It runs before any check, to keep tiny products cheap, so it must decline all input that
-        is not plainly right.
-        """
-        return NotImplemented
-
-    def small_linear(self, x: Any, weight: Any, bias: Any) -> Any:
-        """The same for `linear`. Only ``x`` and ``weight`` are known to be of one type."""
-        return NotImplemented
-
-    def small_embedding(self, ids: Any, table: Any) -> Any:
-        """The same for `embedding`. Only ``table`` is known to be an array of this library."""
-        return NotImplemented
 
 
 def _label(device: Device) -> str:

@@ -1,11 +1,14 @@
 """The hooks that a plugin implements."""
 
+# mypy: disable-error-code="empty-body"
+
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pluggy
 
 from .backend import BackendSpec
+from .kernel import Kernel
 
 PROJECT = "arraybridge"
 
@@ -15,10 +18,23 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 
 @hookspec
-def arraybridge_backends() -> Iterable[BackendSpec]:  # type: ignore[empty-body]
+def arraybridge_backends() -> Iterable[BackendSpec]:
     """Name the backends that this plugin supplies. Import nothing heavy here."""
 
 
 @hookspec
-def arraybridge_kernels(backend: str) -> Mapping[str, Callable[..., Any]]:  # type: ignore[empty-body]
+def arraybridge_kernels(backend: str) -> Mapping[str, Kernel | Callable[..., Any]]:
     """Give kernels, by operation, for the backend of this name. It is asked on first use."""
+
+
+@hookspec
+def arraybridge_operations() -> Iterable[Callable[..., Any]]:
+    """Publish operations, so that the suite, asv and ``replay`` know them. Only those ask."""
+
+
+@hookspec
+def arraybridge_constant(function: Callable[..., Any]) -> None:
+    """Hear of a function that a compiler of Python code should call and not trace.
+
+    It loads plugins or backends, and always gives one answer for the same arguments.
+    """

@@ -1,20 +1,22 @@
 """Find the installed plugins and call their hooks, so that a broken one harms no other."""
 
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Mapping
+from functools import partial
+from traceback import walk_tb
+from typing import Any
 
 import pluggy
 
 from . import hooks
 from .backend import BackendSpec
+from .kernel import Kernel, as_kernel
 
 
-class Kernel(NamedTuple):
-    """One plugin's acceleration of one operation."""
+class _Table(dict[str, Any]):
+    """One plugin's kernels. It remembers where they came from."""
 
-    plugin: str
-    function: Callable[..., Any]
+    hook: pluggy.HookImpl
 
 
 class Plugins:
@@ -31,9 +33,30 @@ class Plugins:
         for entry in entry_points(group=hooks.PROJECT):
             if entry.name not in self.disabled:
                 try:
-                    self.manager.register(entry.load(), entry.name)
+                    self.register(entry.load(), entry.name)
                 except Exception as error:
                     self.report(entry.name, error)
+
+    def register(self, plugin: object, name: str) -> None:
+        """Add a plugin whose hooks, if they raise, only mark it as broken."""
+        self.manager.unregister(name=__name__)
+        self.manager.register(plugin, name)
+        self.manager.register(_OwnKernelsLast, __name__)  # it must stay the innermost wrapper
+        for caller in self.manager.get_hookcallers(plugin) or ():
+            for hook in caller.get_hookimpls():
+                if hook.plugin is plugin and not (hook.wrapper or hook.hookwrapper):
+                    hook.function = partial(self._guarded, hook, hook.function)  # type: ignore[misc]
+
+    def _guarded(self, hook: pluggy.HookImpl, function: Callable[..., Any], *args: object) -> Any:
+        try:
+            answer = function(*args)
+            if not isinstance(answer, Mapping):
+                return list(answer) if isinstance(answer, Iterable) else answer
+            table = _Table(answer)
+            table.hook = hook
+            return table
+        except Exception as error:
+            return self.report(hook.plugin_name, error)
 
     def report(self, plugin: str, error: Exception) -> None:
         """Note that a plugin is broken, and say so once."""
@@ -45,38 +68,68 @@ class Plugins:
                 "arraybridge: the plugin %r is broken: %s", plugin, self.broken[plugin]
             )
 
-    def specs(self) -> dict[str, BackendSpec]:
-        """Every backend by name. Where two claim a name, the one that is asked first has it."""
-        found: dict[str, BackendSpec] = {}
-        for _, specs in self._ask("arraybridge_backends", _by_name):
-            found = specs | found
+    def ask(self, name: str, **arguments: object) -> list[Any]:
+        """Every answer to a hook. If a wrapper raises, its plugin is dropped."""
+        caller = getattr(self.manager.hook, name)
+        while True:
+            try:
+                return list(caller(**arguments))
+            except Exception as error:
+                wrappers = _wrappers(caller)
+                if not wrappers:
+                    raise
+                codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
+                culprit = max(wrappers, key=lambda h: getattr(h.function, "__code__", 0) in codes)
+                self.report(culprit.plugin_name, error)
+                self.manager.unregister(culprit.plugin)
+
+    def listed(self, name: str, kind: type) -> list[Any]:
+        """All that plugins list in answer to a hook, first plugin first."""
+        found = []
+        for answer in self.ask(name):
+            if isinstance(answer, list | tuple) and all(isinstance(x, kind) for x in answer):
+                found += answer
+            else:
+                self.report(name, TypeError(f"expected a list of {kind.__name__}, not {answer!r}"))
         return found
 
-    def kernels(self, backend: str) -> list[tuple[str, Kernel]]:
-        """A backend's kernels with their operations' names, in the order to try them."""
-        answers = list(self._ask("arraybridge_kernels", dict, backend=backend))
-        # A library's own kernels take nearly every call, so they would hide all that came later.
-        answers.sort(key=lambda answer: (answer[0].trylast, answer[0].plugin_name == backend))
-        return [
-            (op, Kernel(hook.plugin_name, function))
-            for hook, table in answers
-            for op, function in table.items()
-        ]
+    def specs(self) -> dict[str, BackendSpec]:
+        """Every backend by name. Where two claim a name, the one that is asked first has it."""
+        return {spec.name: spec for spec in self.listed("arraybridge_backends", BackendSpec)[::-1]}
 
-    def _ask(
-        self, name: str, read: Callable[[Any], dict[str, Any]], **arguments: str
-    ) -> Iterator[tuple[pluggy.HookImpl, dict[str, Any]]]:
-        for hook in reversed(getattr(self.manager.hook, name).get_hookimpls()):
+    def kernels(self, backend: str) -> dict[str, list[Kernel]]:
+        """A backend's kernels by operation, in the order to try them."""
+        found: dict[str, list[Kernel]] = {}
+        wrappers = _wrappers(self.manager.hook.arraybridge_kernels)
+        for table in self.ask("arraybridge_kernels", backend=backend):
+            # A table with no origin was made by a wrapper.
+            origins = [table.hook] if isinstance(table, _Table) else wrappers
+            plugin = origins[-1].plugin_name if origins else "arraybridge_kernels"
             try:
-                answer = read(hook.function(*[arguments[n] for n in hook.argnames]) or ())
-            except Exception as error:
-                self.report(hook.plugin_name, error)
-            else:
-                yield hook, answer
+                for op, kernel in dict(table).items():
+                    found.setdefault(op, []).append(as_kernel(kernel, plugin))
+            except (TypeError, ValueError) as error:
+                self.report(plugin, error)
+        return found
 
 
-def _by_name(specs: list[BackendSpec]) -> dict[str, BackendSpec]:
-    return {spec.name: spec for spec in specs}
+def _wrappers(caller: pluggy.HookCaller) -> list[pluggy.HookImpl]:
+    found = [hook for hook in caller.get_hookimpls() if hook.wrapper or hook.hookwrapper]
+    return [hook for hook in found if hook.plugin is not _OwnKernelsLast]
+
+
+class _OwnKernelsLast:
+    """A library's own kernels take nearly every call, so they would hide all that came later."""
+
+    @staticmethod
+    @hooks.hookimpl(wrapper=True, trylast=True)
+    def arraybridge_kernels(backend: str) -> Generator[None, list[Any], list[Any]]:
+        def rank(table: object) -> tuple[bool, ...]:
+            if not isinstance(table, _Table):
+                return ()
+            return not table.hook.tryfirst, table.hook.trylast, table.hook.plugin_name == backend
+
+        return sorted((yield), key=rank)
 
 
 def install_hint(extra: str) -> str:

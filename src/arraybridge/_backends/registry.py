@@ -1,180 +1,36 @@
-"""Which backend an array belongs to. A library is imported only when it is needed."""
-
-import os
-import sys
-import threading
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any
+"""Which library an array belongs to."""
 
 import numpy as np
 
-from .._base.types import Array, T
-from .backend import Backend, BackendSpec
-from .library import OPERATIONS, Library
-from .plugins import Plugins, install_hint
+from . import untraced
+from .library import Library
+from .loading import adopt, libraries
 
 LIST_BACKEND = "python"
 """The backend that runs a call with no array in it."""
 
-libraries: dict[str, Library] = {}
-shortcuts: dict[str, Backend] = {}
-"""The backends whose small calls may skip the checks: no stranger's kernel should go first."""
-
-_names: dict[type, str] = {}
-_backends: dict[str, Backend] = {}
-_layers: weakref.WeakSet[type] = weakref.WeakSet()
-_lock = threading.RLock()
-
-
-class TargetError(ValueError):
-    """A target is unknown, or is not present on this machine."""
-
-
-def constant(function: T) -> T:
-    """Tell a tracing compiler to call this once and keep the answer, not to trace it."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
-
-
-@cache
-def _plugins() -> Plugins:
-    return Plugins()
-
-
-def plugins() -> Plugins:
-    with _lock:
-        return _plugins()
-
-
-@cache
-def specs() -> dict[str, BackendSpec]:
-    return plugins().specs()
-
-
-@constant
-def backend_name(cls: type) -> str:
-    """The name of the backend whose arrays have this type, with its library loaded; else ``""``."""
-    try:
-        return _names[cls]
-    except KeyError:
-        with _lock:
-            _names[cls] = name = _search(cls)
-        return name
-
-
-def _search(cls: type) -> str:
-    if cls.__module__ == "builtins" or issubclass(cls, np.generic):
-        return ""
-    home = cls.__module__.partition(".")[0]
-    matches = []
-    for spec in sorted(specs().values(), key=lambda spec: spec.package.partition(".")[0] != home):
-        if (backend := _if_imported(spec)) and issubclass(cls, backend.array_types):
-            if issubclass(cls, backend.refused_types):
-                raise TypeError(
-                    f"{cls.__module__}.{cls.__name__} is not supported, since its meaning would "
-                    f"be lost; pass a plain {spec.name} array"
-                )
-            bases = [i for i, base in enumerate(cls.__mro__) if base in backend.array_types]
-            matches.append((min(bases, default=len(cls.__mro__)), spec.name))
-            if cls in backend.array_types:
-                break
-    return library_named(min(matches)[1]).name if matches else ""
-
-
-def _if_imported(spec: BackendSpec) -> Backend | None:
-    if spec.package in sys.modules:
-        with suppress(TargetError):
-            return _load(spec)
-    return None
-
-
-def _load(spec: BackendSpec) -> Backend:
-    if spec.name not in _backends:
-        try:
-            backend = spec.load()
-            for cls in list(_layers):
-                backend.register_layer(cls)
-        except Exception as error:
-            missing = isinstance(error, ModuleNotFoundError) and (
-                f"{spec.package}.".startswith(f"{error.name}.")
-            )
-            if not missing:
-                plugins().report(spec.name, error)
-                raise TargetError(f"{spec.name} is broken: {error!r}") from error
-            hint = f"; {install_hint(spec.extra)}" if spec.extra else ""
-            raise TargetError(f"{spec.package} is not installed{hint}") from None
-        _backends[spec.name] = backend
-    return _backends[spec.name]
-
 
 def library_named(name: str) -> Library:
     """The library of a backend, which is loaded if need be."""
-    _load_library(name)
+    untraced.load_library(name)
     return libraries[name]
 
 
-@constant
-def _load_library(name: str) -> None:
-    if name not in libraries:
-        with _lock:
-            if name not in libraries:
-                _add_library(name, _load(_spec(name)))
-
-
-def _spec(name: str) -> BackendSpec:
-    if name in specs():
-        return specs()[name]
-    if name in plugins().broken:
-        raise TargetError(f"the plugin {name!r} is broken: {plugins().broken[name]}")
-    if name in plugins().disabled:
-        raise TargetError(f"the plugin {name!r} is turned off by ARRAYBRIDGE_DISABLE")
-    raise TargetError(f"no backend is named {name!r}; there are {', '.join(sorted(specs()))}")
-
-
-def _add_library(name: str, backend: Backend) -> None:
-    kernels = plugins().kernels(name)
-    for op, kernel in kernels:
-        if op not in OPERATIONS:
-            known = ", ".join(OPERATIONS)
-            plugins().report(kernel.plugin, ValueError(f"{op!r} is not one of {known}"))
-    first = {h.plugin_name for h in _kernel_hooks() if not h.trylast and h.plugin_name != name}
-    if not any(op in ("matmul", "linear", "embedding") and k.plugin in first for op, k in kernels):
-        shortcuts[name] = backend
-    libraries[name] = Library(name, backend, kernels)
-
-
-def _kernel_hooks() -> list[Any]:
-    return plugins().manager.hook.arraybridge_kernels.get_hookimpls()
-
-
-@cache
 def list_library() -> Library:
     """The library of a call with no array in it."""
-    library = library_named(LIST_BACKEND)
-    return Library(library.name, library.backend, library.offered, lists=True)
+    return library_named(LIST_BACKEND)
 
 
 def find_library(x: object) -> Library | None:
     """The library of an array, or None for anything else."""
-    if name := backend_name(type(x)):
+    if name := untraced.backend_name(type(x)):
         return libraries[name]
     if not hasattr(type(x), "__array_namespace__") or isinstance(x, np.generic):
         return None
-    with _lock:
-        xp = x.__array_namespace__()  # type: ignore[attr-defined]
-        name = getattr(xp, "__name__", type(x).__name__)
-        if name in specs():  # an array that its library's plugin does not claim
-            name = f"{name}.{type(x).__name__}"
-        if name not in libraries:
-            _add_library(name, Backend(xp, [type(x)]))
-        _names[type(x)] = name
-    return libraries[name]
+    return adopt(x)
 
 
-def library_of(x: Array) -> Library:
+def library_of(x: object) -> Library:
     if (library := find_library(x)) is None:
         raise TypeError(f"expected an array, got {type(x).__name__}")
     return library
@@ -185,62 +41,6 @@ def is_array(x: object) -> bool:
     return find_library(x) is not None
 
 
-def register_layer(cls: type) -> None:
-    """Tell every backend, now or when it loads, of a layer class."""
-    with _lock:
-        _layers.add(cls)
-        for backend in list(_backends.values()):
-            backend.register_layer(cls)
-
-
-@constant
 def load_imported() -> None:
     """Load the backends whose libraries are imported, so that they know the layer classes."""
-    if any(s.package in sys.modules and s.name not in _backends for s in specs().values()):
-        with _lock:
-            for spec in specs().values():
-                if spec.name not in plugins().broken:
-                    _if_imported(spec)
-
-
-@contextmanager
-def use_plugin(plugin: object, name: str | None = None) -> Iterator[None]:
-    """Turn on a plugin that is not installed, for the length of a ``with`` block.
-
-    The plugin is a module, class or object with hooks. It acts on the whole process, so enter
-    and leave the block while no other thread is in an operation.
-    """
-    name = name or getattr(plugin, "__name__", type(plugin).__name__)
-    with _changing_plugins():
-        plugins().manager.register(plugin, name)
-    try:
-        yield
-    finally:
-        with _changing_plugins():
-            plugins().manager.unregister(name=name)
-            plugins().broken.pop(name, None)
-
-
-@contextmanager
-def _changing_plugins() -> Iterator[None]:
-    with _lock:
-        before = specs()
-        yield
-        specs.cache_clear()
-        list_library.cache_clear()
-        for table in (_names, libraries, shortcuts):
-            table.clear()
-        for name, spec in before.items():
-            if name not in specs() or specs()[name].package != spec.package:
-                _backends.pop(name, None)
-
-
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()  # another thread may have held it
-    for library in libraries.values():
-        library.known.clear()  # a prepared kernel may count on the parent's threads
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_after_fork)
+    untraced.load_imported()

@@ -6,19 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base import dtypes as _dtypes
-from .._base.types import Array, Device, DType
+from .._base.types import Device, DType, Namespace
 from .backend import Backend
 from .library import Library
-from .registry import (
-    LIST_BACKEND,
-    TargetError,
-    find_library,
-    library_named,
-    library_of,
-    list_library,
-    plugins,
-    specs,
-)
+from .loading import TargetError, plugins, specs
+from .registry import LIST_BACKEND, find_library, library_named, library_of, list_library
 
 
 class Placement(NamedTuple):
@@ -80,9 +72,29 @@ def resolve(target: str) -> Placement:
     raise TargetError(f"target {shown} is not available: this machine has {present}")
 
 
-def placement_of(x: Array) -> Placement:
+def placement_of(x: Any) -> Placement:
     library = library_of(x)
     return Placement(library, library.device_of(x) or "", library.backend.device_like(x))
+
+
+def _usable(places: list[Placement]) -> list[Placement]:
+    """Those that can say their dtypes. Any other marks its plugin as broken."""
+    usable = []
+    for place in places:
+        try:
+            dict(place.dtypes)
+        except Exception as error:
+            plugins().report(place.target, error)
+        else:
+            usable.append(place)
+    return usable
+
+
+def _in_order(places: list[Placement]) -> list[Placement]:
+    """Sort each kind of device by number, since a backend lists its current one first."""
+    kinds = [place.label.rstrip("0123456789") for place in places]
+    ranks = [(kinds.index(k), len(p.label), p.label) for k, p in zip(kinds, places, strict=True)]
+    return [place for _, place in sorted(zip(ranks, places, strict=True))]
 
 
 def survey() -> tuple[list[Placement], dict[str, str]]:
@@ -90,7 +102,7 @@ def survey() -> tuple[list[Placement], dict[str, str]]:
     present, absent = [], {}
     for name in sorted(specs(), key=lambda name: (name != LIST_BACKEND, name != "numpy", name)):
         try:
-            present += _places(name)
+            present += _in_order(_usable(_places(name)))
         except TargetError as error:
             absent[name] = str(error)
     absent |= dict.fromkeys(sorted(plugins().disabled), "turned off by ARRAYBRIDGE_DISABLE")
@@ -102,13 +114,13 @@ def targets() -> list[str]:
     return [place.target for place in survey()[0]]
 
 
-def target_of(x: Array) -> str:
+def target_of(x: object) -> str:
     """The target that holds an array.
 
     >>> target_of(np.zeros(3)), target_of([1.0])
     ('numpy', 'python')
     """
-    return _library_of_value(x).name if find_library(x) is None else library_of(x).target_of(x)
+    return placement_of(x).target if find_library(x) else _library_of_value(x).name
 
 
 def synchronize(target: str) -> None:
@@ -117,12 +129,12 @@ def synchronize(target: str) -> None:
     place.library.backend.synchronize(place.device)
 
 
-def backend_of(x: Array | str) -> Backend:
+def backend_of(x: object) -> Backend:
     """The `Backend` of an array, or of a target."""
     return (resolve(x).library if isinstance(x, str) else _library_of_value(x)).backend
 
 
-def namespace(*arrays: Array) -> Any:
+def namespace(*arrays: object) -> Namespace:
     """The Array API namespace of some arrays, for ``reshape``, ``concat`` and the rest.
 
     Lists, numbers and None beside an array are ignored.

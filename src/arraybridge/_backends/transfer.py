@@ -7,17 +7,17 @@ import numpy as np
 from .._base import dtypes as _dtypes
 from .._base.blank import Blank
 from .._base.quiet import quiet
-from .._base.types import Array
+from .._base.types import Array, Shaped
 from .registry import find_library, is_array, library_of, list_library
 from .targets import Placement
 
 
-def dtype_of(x: Array) -> str:
+def dtype_of(x: Shaped) -> str:
     """The name of an array's dtype."""
     return x.dtype if isinstance(x, Blank) else library_of(x).dtype_name(x.dtype)
 
 
-def to_host(x: Array) -> np.ndarray:
+def to_host(x: object) -> np.ndarray:
     """An array or a nested list as a NumPy array, which may share its memory."""
     if isinstance(x, np.generic):
         return np.asarray(x)
@@ -35,9 +35,7 @@ def move(x: Any, place: Placement, dtype: str | None = None) -> Array:
         if held in place.dtypes and (dtype in (None, held) or {dtype, held} <= {*_dtypes.FLOATS}):
             if library.device_of(x) != place.label:
                 x = library.backend.to_device(x, place.device)
-            if library.backend.warns:
-                return quiet().run(library.cast, x, place.dtypes[dtype or held])
-            return library.cast(x, place.dtypes[dtype or held])
+            return library.quietly(library.cast, x, place.dtypes[dtype or held])
     host = to_host(x)
     if (
         dtype is None

@@ -1,254 +1,187 @@
-"""The way of one call: find its library, then try each kernel, then run the portable body."""
+"""An operation, and the one path that each of its calls takes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
 from functools import partial
 from numbers import Number
-from operator import is_
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, overload
 
+from .._backends import untraced
 from .._backends.library import Library
-from .._backends.plugins import Kernel
-from .._backends.registry import backend_name, libraries
-from .._base.dtypes import HALVES
-from .._base.quiet import quiet
-from .._base.types import Array, Checked
-from .operands import Role, reconcile
-from .repeat import MOST_KNOWN, repeater
+from .._backends.loading import libraries, plugins
+from .._backends.registry import LIST_BACKEND, is_array, library_of
+from .._base.types import Array
+from .body import run_body
+from .definition import Definition, Options
+from .observers import observed, unobserved, watching
+from .operands import reconcile
+from .plan import Plan
+from .signature import Values
 
-PORTABLE = "portable"
-"""Stands in place of a plugin's name where the portable body took a call."""
+P = ParamSpec("P")
+R = TypeVar("R")
+ArrayT = TypeVar("ArrayT", bound=Array)
 
-operations: dict[str, "Operation"] = {}
+MOST_KNOWN = 4096
+"""A library forgets its known calls at this many. A decoding step adds a few."""
 
-_PLAIN = (Number, type(None))
-"""Settings that a key can stand for. An array could change, and a tuple hides its items' types."""
+_PLAIN = (Number, str, type(None))
+"""Settings that a key can stand for."""
+
+operations: dict[str, "Operation[..., Any]"] = {}
+"""Every operation that has been defined, by name. The latest of a name has it."""
 
 
-class Operation:
-    """An operation's operands, its checks and its portable body.
+class Operation(Definition, Generic[P, R]):
+    """What `operation` makes of a function. Call it as you would the function."""
 
-    ``check`` gets a `Library`, the operands and the settings, and returns a kernel's arguments. It
-    may give an operand more axes, but reads no values. ``body`` gets those.
-    """
+    if TYPE_CHECKING:
 
-    def __init__(
-        self,
-        name: str,
-        check: Callable[..., Checked],
-        body: Callable[..., Array],
-        *,
-        widens: bool = True,
-        **roles: Role,
-    ) -> None:
-        self.name = name
-        self.check = check
-        self.body = body
-        self.widens = widens
-        """Whether the body does arithmetic, and so runs in float32 for half precision."""
-        self.roles = roles
-        self._roles = tuple(roles.values())
-        self._screens = [
-            (frozenset(r.ready), r.promotes, r.narrow, r.optional) for r in self._roles
-        ]
-        operations[name] = self
+        @overload
+        def __call__(
+            self: "Operation[P, Array]", x: ArrayT, /, *args: P.args, **kwargs: P.kwargs
+        ) -> ArrayT: ...
+        @overload
+        def __call__(self, x: Array, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+        @overload
+        def __call__(self, x: object, /, *args: object, **kwargs: object) -> Any: ...
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
-    def call(
-        self, settings: tuple[Any, ...], a: Any, b: Any = None, c: Any = None, d: Any = None
-    ) -> Any:
-        """Check and run a call, given as the user gave it."""
-        key = None
-        if not watching and (name := backend_name(type(a))):
-            home = libraries[name]
-            if home.describe and (described := home.describe(a, b, c, d)):
-                # True equals 1, but the checks refuse it as an axis.
-                key = (self, described, *settings, *map(type, settings))
-                try:
-                    repeat = home.known.get(key)
-                except TypeError:  # a setting is a list or an array
-                    key = repeat = None
-                if repeat:
-                    return repeat(a, b, c, d)
+    else:
 
-        given = (a, b, c, d)[: len(self._roles)]
-        library, operands = self.gather(*given)
-        args, kwargs = self.check(library, *operands, *settings)
-        if (
-            key
-            and library is home
-            and all(map(is_, given, operands))
-            and all(isinstance(setting, _PLAIN) for setting in settings)
-        ):
-            candidates: list[Any] = [*library.functions[self.name], partial(self.portable, library)]
-            if repeat := repeater(candidates, [*self.roles], given, args, kwargs):
-                if len(library.known) >= MOST_KNOWN:
-                    library.known.clear()
-                library.known[key] = repeat
-                return repeat(a, b, c, d)
-        return self.run(library, *args, **kwargs)
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+            operands, settings = self.split(*args, **kwargs)
+            return self._call(operands, settings)
 
-    def gather(self, *values: Any) -> tuple[Library, tuple[Array, ...]]:
-        """The library of a call, and its operands with lists converted and dtypes promoted."""
-        # This loop only screens for the usual call, which needs no conversion and has no fault.
-        cls = type(values[0])
-        if name := backend_name(cls):
+    def _call(self, operands: Values, settings: Values) -> Any:
+        plan = key = None
+        if operands and (name := untraced.backend_name(type(operands[0]))):
             library = libraries[name]
-            names, one_device = library.names, library.backend.one_device
-            device = one_device or library.device_of(values[0])
-            common, position = None, 0
-            for value in values:
-                ready, promotes, narrow, optional = self._screens[position]
-                position += 1
-                if value is None and optional:
-                    continue
-                if type(value) is not cls and backend_name(type(value)) != name:
-                    break
-                if not one_device and position > 1 and library.device_of(value) != device:
-                    break
-                dtype = names.get(value.dtype) if names else None
-                if dtype not in ready or 0 in value.shape:
-                    break
-                if promotes and dtype != common:
-                    if common is None:
-                        common = dtype
-                    elif not (narrow and dtype in HALVES and common not in HALVES):
-                        break
-            else:
-                return library, values
-        return reconcile(self.name, self.roles, values)
+            if (described := library.call_key(operands)) is not None:
+                # True equals 1, but the checks refuse it as an axis.
+                key = (self, described, settings, *map(type, settings))
+                try:
+                    plan = library.known.get(key)
+                except TypeError:  # a setting is a list or an array, or a size is a symbol
+                    key = None
+        if plan is None:
+            return self._new_call(operands, settings, key)
+        return _run(plan, operands)
 
-    def run(self, library: Library, *args: Any, **kwargs: Any) -> Any:
-        """Compute the result for checked arguments."""
-        if (watching and not library.backend.tracing()) or library.lists:
-            result = _observed(Call(self, library, args, kwargs))
-            return result.tolist() if library.lists else result
-        for kernel in library.functions[self.name]:
-            result = kernel(*args, **kwargs)
-            if result is not NotImplemented:
-                return result
-        return self.portable(library, *args, **kwargs)
+    def _new_call(self, given: Values, settings: Values, key: Hashable | None) -> Any:
+        """Convert the operands if need be, then check the call and plan it."""
+        if key is not None and not all(isinstance(setting, _PLAIN) for setting in settings):
+            types = _types(settings)
+            key = None if types is None else (key, types)
+            if plan := library_of(given[0]).known.get(key):
+                return _run(plan, given)
+        library, operands = reconcile(self.name, self.roles(len(given)), given)
+        if any(old is not new for old, new in zip(given, operands, strict=True)):
+            result = self._call(operands, settings)
+            lists = library.name == LIST_BACKEND and not any(map(is_array, given))
+            return self._as_lists(library, operands, settings, result) if lists else result
+        plan = Plan(self, library, operands, settings)
+        if key is not None:
+            if len(library.known) >= MOST_KNOWN:
+                library.known.clear()
+            library.known[key] = plan
+        return _run(plan, operands)
 
-    def portable(self, library: Library, *args: Any, **kwargs: Any) -> Array:
-        """Run the portable body on checked arguments."""
-        if library.backend.compiles:
-            if self.name not in library.compiled:
-                library.compiled[self.name] = library.backend.compile(
-                    self.name, lambda *args, **kwargs: self._portable(library, args, kwargs)
-                )
-            return library.compiled[self.name](*args, **kwargs)
-        with library.backend.device_scope(args[0]):
-            if library.backend.warns:
-                return quiet().run(self._portable, library, args, kwargs)
-            return self._portable(library, args, kwargs)
-
-    def _portable(self, library: Library, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
-        roles = self._roles[: len(args)]
-        shared = [i for i, role in enumerate(roles) if role.promotes and args[i] is not None]
-        dtype = wide = args[shared[0]].dtype
-        if self.widens and library.dtype_name(dtype) in HALVES:
-            wide = library.dtypes["float32"]
-        widened = [library.cast(arg, wide) if i in shared else arg for i, arg in enumerate(args)]
-        result = library.cast(self.body(library, *widened, **kwargs), dtype)
-        # Some libraries answer with a scalar where the result has no axes.
-        return result if backend_name(type(result)) else library.xp.asarray(result)
+    def _as_lists(self, library: Library, operands: Values, settings: Values, result: Any) -> Any:
+        """The result of a call on lists alone. Python's integers never wrap, so these may not."""
+        if isinstance(result, tuple):
+            return tuple([part.tolist() for part in result])
+        xp, roles = library.xp, self.roles(len(operands)).values()
+        numbers = [
+            role.name == "number" and x is not None for role, x in zip(roles, operands, strict=True)
+        ]
+        if result.dtype == xp.int64 and any(numbers) and 0 not in result.shape:
+            sizes = [
+                xp.abs(xp.astype(x, xp.float64)) if number else x
+                for x, number in zip(operands, numbers, strict=True)
+            ]
+            with unobserved():
+                if float(xp.max(self._call(tuple(sizes), settings))) >= 2.0**63:
+                    raise OverflowError(
+                        f"{self.name}: these integers' products and sums pass int64; give floats"
+                    )
+        return result.tolist()
 
 
-def portable(op: str, *args: Any, **kwargs: Any) -> Array:
+def _run(plan: Plan, operands: Values) -> Any:
+    if plan.views:
+        operands = plan.viewed(operands)
+    if plan.operation.check_values:
+        args, kwargs = plan.operation.arguments(operands, plan.settings)
+        plan.operation.check_values(*args, **kwargs)
+    result = observed(plan, operands) if watching else plan.run(operands)[0]
+    return result if plan.result_view is None else plan.result_view(result)
+
+
+def _types(setting: object) -> Hashable | None:
+    """The types in a tuple, which its equality ignores. None if an item could change unseen."""
+    if not isinstance(setting, tuple):
+        return type(setting) if isinstance(setting, _PLAIN) else None
+    types = tuple(map(_types, setting))
+    return None if None in types else types
+
+
+@overload
+def operation(body: Callable[Concatenate[Any, P], R], /) -> Operation[P, R]: ...
+@overload
+def operation(
+    **options: Unpack[Options],
+) -> Callable[[Callable[Concatenate[Any, P], R]], Operation[P, R]]: ...
+def operation(body: Any = None, /, **options: Unpack[Options]) -> Any:
+    """Make an operation of a function that is written against the Array API standard.
+
+    Positional parameters are arrays, and keyword-only ones are settings. Plugins can offer
+    kernels for it, and `explain`, `profile`, `crosscheck` and `record` see it as one step.
+
+    >>> from arraybridge import explain, namespace
+    >>> @operation
+    ... def softsign(x):
+    ...     return x / (1 + namespace(x).abs(x))
+    >>> softsign([1, -3]), explain(softsign, [1])
+    ([0.5, -0.75], 'softsign on python: portable')
+
+    Each option may be left out. The functions among them have the operation's signature.
+
+    - ``name``: what plugins and recordings call it; by default the function's name.
+    - ``operands``: the parameters that are arrays, with each one's role. All others are settings.
+    - ``check``: raises for bad shapes or settings, and reads no values. It may return a dict with
+      settings in their normal form, and with functions that make a view of an operand, or of the
+      result under ``"return"``.
+    - ``check_values``: raises for bad values. It runs on every call.
+    - ``shape``: gives the result's shape, or a list of shapes for a tuple of results.
+    - ``cost``: gives the number of floating-point operations.
+    - ``proof``: an `arraybridge.testing.Proof`, or ``"module:name"`` to import one when needed.
+    - ``widens``: False if the body only moves values, and so need not widen half precision.
+    - ``extras``: keyword parameters that are left out of calls to kernels and to these functions
+      while they have their default. Use it for a parameter that is added later.
+    """
+    if body is None:
+        return partial(operation, **options)
+    made: Operation[..., Any] = Operation(body, **options)
+    # Kernels are found by name, and those of a built-in operation would compute something else.
+    if made.name in operations and _is_built_in(operations[made.name]):
+        made.name = f"{made.__module__}.{made.name}"
+    operations[made.name] = made
+    return made
+
+
+def _is_built_in(op: Definition) -> bool:
+    return op.__module__.startswith("arraybridge._ops.")
+
+
+def installed() -> dict[str, Operation[..., Any]]:
+    """The built-in operations, and those that plugins publish."""
+    published = plugins().listed("arraybridge_operations", Operation)
+    return {op.name: op for op in (*filter(_is_built_in, operations.values()), *published)}
+
+
+def portable(op: "str | Operation[..., Any]", /, *args: Any, **kwargs: Any) -> Any:
     """Run an operation's portable body on checked arguments, for a kernel to repair its result."""
-    return operations[op].portable(libraries[backend_name(type(args[0]))], *args, **kwargs)
-
-
-@dataclass
-class Call:
-    """One call of an operation, with checked arguments, as an observer sees it."""
-
-    operation: Operation
-    library: Library
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    kernel: str = ""
-    """Once the call has run: the plugin whose kernel took it, or ``"portable"``."""
-
-    @property
-    def op(self) -> str:
-        return self.operation.name
-
-    @property
-    def target(self) -> str:
-        return self.library.target_of(self.args[0])
-
-    @property
-    def candidates(self) -> tuple[Kernel, ...]:
-        """Each kernel in the order of trial, and last the portable body."""
-        body = partial(self.operation.portable, self.library)
-        return (*self.library.kernels[self.op], Kernel(PORTABLE, body))
-
-    def run(self) -> Array:
-        for kernel in self.candidates:
-            result = kernel.function(*self.args, **self.kwargs)
-            if result is not NotImplemented:
-                break
-        self.kernel = kernel.plugin
-        return result
-
-
-Observer = Callable[[Call, Callable[[], Array]], Array]
-"""Gets a call and a function that runs it, and returns the result."""
-
-watching: list[Observer] = []
-"""Every observer of any thread. Its truth is the one test that an unobserved call pays for."""
-_everywhere: list[Observer] = []
-_here: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
-_inside: ContextVar[bool] = ContextVar("inside_operation", default=False)
-
-
-@contextmanager
-def observe(observer: Observer, *, all_threads: bool = False) -> Iterator[None]:
-    """Pass each operation of this thread, or of all, through an observer.
-
-    Operations that a kernel or an observer calls are not observed.
-    """
-    token = _here.set(_here.get() if all_threads else (*_here.get(), observer))
-    lists = (watching, _everywhere) if all_threads else (watching,)
-    for observers in lists:
-        observers.append(observer)
-    try:
-        yield
-    finally:
-        for observers in lists:
-            observers.remove(observer)
-        _here.reset(token)
-
-
-def _observed(call: Call) -> Array:
-    if not watching or _inside.get():
-        return call.run()
-    proceed: Callable[[], Array] = call.run
-    for observer in reversed((*_everywhere, *_here.get())):
-        proceed = partial(observer, call, proceed)
-    token = _inside.set(True)
-    try:
-        return proceed()
-    finally:
-        _inside.reset(token)
-
-
-def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
-    """Call an operation, a layer or any function, and say which kernels did the work.
-
-    >>> from arraybridge import silu
-    >>> explain(silu, [[]])
-    'silu on python: portable'
-    """
-    lines: dict[str, None] = {}
-
-    def note(call: Call, proceed: Callable[[], Array]) -> Array:
-        result = proceed()
-        lines[f"{call.op} on {call.target}: {call.kernel}"] = None
-        return result
-
-    with observe(note):
-        function(*args, **kwargs)
-    return "\n".join(lines) or "no arraybridge operation ran"
+    found = operations[op] if isinstance(op, str) else op
+    operands, settings = found.split(*args, **kwargs)
+    library = library_of(next(x for x in operands if x is not None))
+    return run_body(found, library, settings, *operands)

@@ -1,5 +1,6 @@
 """Shape checks. A size may be symbolic or unknown, so sizes are compared and never hashed."""
 
+import math
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.registry import list_library
-from .._base.types import Array, Shape
+from .._base.types import Shape, Shaped
 
 
 class ShapeError(ValueError):
@@ -28,12 +29,22 @@ def tidy(shape: Sequence[Any]) -> Shape:
     return tuple([None if unknown(size) else size for size in shape])
 
 
-def shape_of(x: Array) -> Shape:
+def count(shape: Sequence[Any]) -> int:
+    """The number of values in a shape, or 0 if it is unknown."""
+    return 0 if any(map(unknown, shape)) else math.prod(shape)
+
+
+def same_shape(x: Shaped, *args: object, **kwargs: object) -> Shape:
+    """The result's shape of an operation that keeps that of its first operand."""
+    return x.shape
+
+
+def shape_of(x: Any) -> Shape:
     """The shape of an array, a nested list or a number."""
     return tidy((x if hasattr(x, "shape") else list_library().xp.asarray(x)).shape)
 
 
-def assert_shape(x: Array, *dims: int | EllipsisType | None) -> Shape:
+def assert_shape(x: object, *dims: int | EllipsisType | None) -> Shape:
     """Return the shape of ``x``, or raise `ShapeError` if it does not match ``dims``.
 
     ``None`` matches any size, and one ``...`` any number of axes. An unknown size matches
@@ -95,7 +106,7 @@ def check_fits(op: str, name: str, shape: Sequence[Any], into: Sequence[Any]) ->
         )
 
 
-def check_vector(op: str, name: str, vector: Array | None, width: Any) -> None:
+def check_vector(op: str, name: str, vector: Shaped | None, width: Any) -> None:
     """Raise unless a bias or a norm's weight has exactly one axis of this width."""
     if vector is None or (shape := vector.shape) == (width,):
         return

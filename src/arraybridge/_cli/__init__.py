@@ -10,7 +10,7 @@ import json
 import sys
 from collections.abc import Sequence
 
-from .._backends.registry import TargetError
+from .._backends.loading import TargetError
 from .._base.tensor_files import FileFormatError
 
 COMMANDS = {

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from .._backends.loading import specs
 from .._backends.plugins import install_hint
-from .._backends.registry import specs
 from .._backends.targets import resolve
 from .._verify.crosscheck.replay import replay
 from . import UsageError

@@ -8,7 +8,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from .._backends.registry import LIST_BACKEND, specs
+from .._backends.loading import specs
+from .._backends.registry import LIST_BACKEND
 from .._backends.targets import Placement, survey
 from .._verify.recordings.writer import version_of
 
@@ -41,10 +42,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _describe(place: Placement) -> dict[str, Any]:
     kernels: dict[str, list[str]] = {}
-    for op, (plugin, function) in place.library.offered:
-        served = getattr(function, "targets", [place.target])
-        if any(f"{place.target}:".startswith(f"{target}:") for target in served):
-            kernels.setdefault(plugin, []).append(op)
+    for op, offered in place.library.kernels.items():
+        for kernel in offered:
+            if kernel.serves(place.target):
+                kernels.setdefault(kernel.plugin, []).append(op)
     version = version_of(specs()[place.library.name].package)
     if place.target == LIST_BACKEND:
         version = f"Python {platform.python_version()}"

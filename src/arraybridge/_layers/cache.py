@@ -1,16 +1,15 @@
 """The keys and values of the tokens that a model has already seen."""
 
 import math
-from operator import is_
 from typing import Any, NamedTuple
 
 from .._backends.library import Library
-from .._backends.registry import backend_name, libraries
+from .._backends.registry import library_of
 from .._base.dtypes import SIGNED
 from .._base.types import Array
 from .._calls.operands import FLOAT, MASK, reconcile
 from .._calls.shapes import ShapeError, tidy, unknown
-from .._ops.attention import ATTENTION, attention
+from .._ops.attention import attention
 from .tree import Module
 
 
@@ -20,8 +19,6 @@ class _Claim(NamedTuple):
     length: int
     ticket: list[bool]
     padded: bool
-    step: tuple[Any, Array, Array] = (None, None, None)
-    """The description of the last step's q, k and v, and the buffers that they were checked for."""
 
 
 class KVCache(Module):
@@ -82,13 +79,15 @@ class KVCache(Module):
         which no query will ever see. Going past the capacity raises `IndexError`; where the
         length cannot be read, under a compiler, this and every later result is NaN.
         """
-        described = None
-        if (name := backend_name(type(q))) and (library := libraries[name]).describe:
-            described = library.describe(q, k, v, None)
-            if described and keep is None and self._repeats(library, described):
-                return self._in_place(library, q, k, v, None, scale, described)
-        given = (q, k, v)
-        library, (q, k, v, keep) = ATTENTION.gather(q, k, v, keep)
+        held = self.keys
+        if (
+            keep is None
+            and type(held) is type(q) is type(k) is type(v)
+            and held.dtype == q.dtype == k.dtype == v.dtype
+        ):
+            library = library_of(q)
+        else:
+            library, (q, k, v, keep) = reconcile("attention", attention.operands, (q, k, v, keep))
         self._check(library, q, k, v)
         if keep is not None:
             _check_keep(keep, (*k.shape[:-3], k.shape[-2]))
@@ -96,18 +95,9 @@ class KVCache(Module):
         if writable(q) and writable(k) and writable(v) and (
             self.keys is None or (writable(self.keys) and writable(self.values))
         ):  # fmt: skip
-            described = described if all(map(is_, given, (q, k, v))) else None
             with library.backend.device_scope(k):
-                return self._in_place(library, q, k, v, keep, scale, described)
+                return self._in_place(library, q, k, v, keep, scale)
         return self._by_selection(library, q, k, v, keep, scale)
-
-    def _repeats(self, library: Library, described: Any) -> bool:
-        """Whether a step is like the last one, and so needs no checks."""
-        if (claim := getattr(self, "_note", None)) is None:
-            return False
-        last, keys, values = claim.step
-        unchanged = last == described and keys is self.keys and values is self.values
-        return unchanged and library.backend.writable(keys) and library.backend.writable(values)
 
     def _check(self, library: Library, q: Array, k: Array, v: Array) -> None:
         ks, vs = k.shape, v.shape
@@ -126,13 +116,14 @@ class KVCache(Module):
                 f"KVCache: k and v have shapes {tidy(ks)} and {tidy(vs)}, but the cache holds "
                 f"{tidy(held)} and {tidy(self.values.shape)}"
             )
-        keys, one_device = self.keys, library.backend.one_device
+        keys, device_of = self.keys, library.device_of
         if (
             type(keys) is not type(k)
             or keys.dtype != k.dtype
-            or not (one_device or library.device_of(keys) == library.device_of(k))
+            or not device_of(keys) == device_of(k) == device_of(v)
         ):
-            ATTENTION.gather(q, self.keys, self.values, None)  # explains mixed targets
+            for operands in (q, k, v, None), (k, self.keys, self.values, None):
+                reconcile("attention", attention.operands, operands)  # explains mixed targets
             if (had := library.dtype_name(self.keys.dtype)) != (got := library.dtype_name(k.dtype)):
                 raise TypeError(f"KVCache: k is {got}, but the cache holds {had}")
 
@@ -161,7 +152,7 @@ class KVCache(Module):
         return cache
 
     def _in_place(
-        self, library: Library, q: Array, k: Array, v: Array, keep: Any, scale: Any, described: Any
+        self, library: Library, q: Array, k: Array, v: Array, keep: Any, scale: Any
     ) -> tuple[Array, "KVCache"]:
         xp = library.xp
         keys, values, visible, length = self._buffers(library, k, v)
@@ -181,9 +172,11 @@ class KVCache(Module):
 
         padded = claim.padded or keep is not None
         mask = visible[..., None, None, :stop] if padded else None
-        result = ATTENTION.call((True, scale), q, keys[..., :stop, :], values[..., :stop, :], mask)
+        result = attention(
+            q, keys[..., :stop, :], values[..., :stop, :], mask=mask, causal=True, scale=scale
+        )
         cache = self._next(keys, values, visible, xp.asarray(length + (stop - start)))
-        cache._note = _Claim(stop, [True], padded, (described, keys, values))
+        cache._note = _Claim(stop, [True], padded)
         return result, cache
 
     def _by_selection(

@@ -59,8 +59,8 @@ def load(path: PathLike, target: str = "numpy", *, dtype: DType = None) -> dict[
 
 
 def _reads_narrow_weights(place: Placement) -> bool:
-    kernels = place.library.functions["linear"]
-    return any(place.target in getattr(kernel, "narrow_weights", ()) for kernel in kernels)
+    kernels = place.library.kernels.get("linear", ())
+    return any(kernel.narrow_weights and kernel.serves(place.target) for kernel in kernels)
 
 
 def save(path: PathLike, model_or_dict: Module | Mapping[str, Any]) -> None:

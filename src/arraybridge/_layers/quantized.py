@@ -33,7 +33,7 @@ class _Quantized(Module):
     def _expand(self, codes: Array, scales: Array) -> Array:
         library = library_of(codes)
         with library.backend.device_scope(codes):
-            return dequantize(library, codes, scales, self.width, scales.dtype)
+            return dequantize(codes, scales, self.width, scales.dtype)
 
 
 class QuantizedLinear(_Quantized):
@@ -74,7 +74,7 @@ class QuantizedEmbedding(_Quantized):
         library = library_of(scales)
         ids = library.xp.asarray(ids, device=library.backend.device_like(scales))
         with library.backend.device_scope(scales):
-            return self._expand(take_rows(library, ids, self.codes)[0], scales)
+            return self._expand(take_rows(ids, self.codes)[0], scales)
 
 
 def quantize(model: T, bits: int = 8) -> T:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from .._backends.registry import is_array, library_of, load_imported, register_layer
+from .._backends.loading import register_layer
+from .._backends.registry import is_array, library_of, load_imported
 from .._base.blank import Blank
 from .._base.types import Array
 

@@ -1,14 +1,17 @@
 """Where a function's arithmetic, memory traffic and time go."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._backends.transfer import dtype_of
+from .._base.dtypes import host_dtype
 from .._base.tables import text_table
 from .._base.types import Array
-from .._calls.operation import Call, observe
-from . import costs
+from .._calls.definition import Work
+from .._calls.observers import Call, observe
+from .._calls.shapes import count
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Cost:
     flops: int = 0
     bytes: int = 0
     seconds: float = 0.0
+    counted: bool = True
+    """False for an operation that gives no ``cost``, whose FLOPs are left out."""
 
     @property
     def flops_per_byte(self) -> float:
@@ -36,6 +41,8 @@ class Cost:
         rates = [n / self.seconds / 1e9 if self.seconds else 0.0 for n in (self.flops, self.bytes)]
         counts = [f"{n:,}" for n in (self.calls, self.flops, self.bytes)]
         figures = [f"{x:.2f}" for x in (self.seconds * 1e3, self.flops_per_byte, *rates)]
+        if not self.counted:
+            counts[1] = figures[1] = figures[2] = "?"
         return [self.op, self.target, self.kernel, *counts, *figures]
 
 
@@ -56,6 +63,17 @@ class Profile:
         return f"{table}\n{self.elsewhere * 1e3:.2f} ms outside kernels"
 
 
+def _traffic(call: Call, result: Array | tuple[Array, ...], read: Mapping[str, int]) -> int:
+    """Bytes, if each operand is read once and the result is written once."""
+    operands = zip(call.operation.roles(len(call.operands)), call.operands, strict=True)
+    parts = [("", part) for part in (result if isinstance(result, tuple) else (result,))]
+    return sum(
+        read.get(name, count(x.shape)) * host_dtype(dtype_of(x)).itemsize
+        for name, x in (*operands, *parts)
+        if x is not None
+    )
+
+
 def profile(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Profile:
     """Call a function once, and count and time its operations.
 
@@ -72,19 +90,17 @@ def profile(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Profile:
     def measure(call: Call, proceed: Callable[[], Array]) -> Array:
         nonlocal observing
         backend = call.library.backend
-        device = backend.device_like(call.args[0])
+        device = backend.device_like(next(x for x in call.operands if x is not None))
         backend.synchronize(device)
         start = time.perf_counter()
         result = proceed()
         backend.synchronize(device)
         seconds = time.perf_counter() - start
         key = (call.op, call.target, call.kernel)
-        counts = [
-            count(call, result) for count in (costs.multiply_adds, costs.flops, costs.traffic)
-        ]
-        rows.setdefault(key, Cost(*key))._add(
-            Cost(*key, 1, counts[0], counts[1], counts[2], seconds)
-        )
+        work = call.operation.work(*call.args, **call.kwargs)
+        flops, multiply_adds, read = work or Work(0)
+        cost = Cost(*key, 1, multiply_adds, flops, _traffic(call, result, read or {}), seconds)
+        rows.setdefault(key, Cost(*key, counted=work is not None))._add(cost)
         observing += time.perf_counter() - start
         return result
 

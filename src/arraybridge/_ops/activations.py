@@ -1,13 +1,12 @@
 """Elementwise activations."""
 
 import math
-from typing import Any
 
-from .._backends.library import Library
-from .._base.types import Array, ArrayT, Checked
-from .._calls.operands import FLOAT
-from .._calls.operation import Operation
+from .._backends.targets import namespace
+from .._base.types import Array, Namespace
+from .._calls.operation import operation
 from .._calls.settings import flag
+from .._calls.shapes import count, same_shape
 
 # The standard has no erf. With t = 4 / (4 + a), the normal tail beyond a >= 0 is
 # exp(-a**2 / 2) * t * P(2 t - 1). These are Chebyshev fits of P, highest power first.
@@ -31,55 +30,53 @@ _SATURATED = 40.0
 """Beyond this, both forms of GELU are exactly x or zero."""
 
 
-def gelu(x: ArrayT, *, approximate: bool = False) -> ArrayT:
+@operation(
+    operands={"x": "float"},
+    check=lambda x, *, approximate: {"approximate": flag("gelu", "approximate", approximate)},
+    shape=same_shape,
+    cost=lambda x, *, approximate: 8 * count(x.shape),
+    proof=f"{__name__}_proof:GELU",
+)
+def gelu(x: Array, *, approximate: bool = False) -> Array:
     """``x`` times the normal distribution function of ``x``; ``approximate`` takes the tanh form.
 
     >>> round(gelu(1.0), 6), round(gelu(1.0, approximate=True), 6)
     (0.841345, 0.841192)
     """
-    return GELU.call((approximate,), x)
-
-
-def silu(x: ArrayT) -> ArrayT:
-    """``x * sigmoid(x)``, also known as swish.
-
-    >>> silu([0.0, 100.0])
-    [0.0, 100.0]
-    """
-    return SILU.call((), x)
-
-
-def _check_gelu(library: Library, x: Array, approximate: Any) -> Checked:
-    return (x,), {"approximate": flag("gelu", "approximate", approximate)}
-
-
-def _magnitude(xp: Any, x: Array) -> Array:
-    # The gradient of abs is 0 at 0, where the branches below need it to be 1.
-    return xp.where(x < 0, -x, x)
-
-
-def _sigmoid(xp: Any, x: Array) -> Array:
-    small = xp.exp(-_magnitude(xp, x))
-    return xp.where(x < 0, small, 1.0) / (1.0 + small)
-
-
-def _gelu(library: Library, x: Array, *, approximate: bool = False) -> Array:
-    xp = library.xp
+    xp = namespace(x)
     near = xp.clip(x, -_SATURATED, _SATURATED)
     if approximate:
-        return x * _sigmoid(xp, math.sqrt(8 / math.pi) * near * (1.0 + 0.044715 * near * near))
-    t = 4.0 / (4.0 + _magnitude(xp, near))
+        return x * _sigmoid(math.sqrt(8 / math.pi) * near * (1.0 + 0.044715 * near * near), xp)
+    t = 4.0 / (4.0 + _magnitude(near, xp))
     u = 2.0 * t - 1.0
-    polynomial, *lower = _TAIL_32 if library.dtype_name(x.dtype) == "float32" else _TAIL_64
+    first, second, *lower = _TAIL_32 if x.dtype == xp.float32 else _TAIL_64
+    polynomial = first * u + second
     for coefficient in lower:
         polynomial = polynomial * u + coefficient
     tail = xp.exp(-0.5 * near * near) * t * polynomial
     return x * xp.where(x < 0, tail, 1.0 - tail)
 
 
-def _silu(library: Library, x: Array) -> Array:
-    return x * _sigmoid(library.xp, x)
+@operation(
+    operands={"x": "float"},
+    shape=same_shape,
+    cost=lambda x: 4 * count(x.shape),
+    proof=f"{__name__}_proof:SILU",
+)
+def silu(x: Array) -> Array:
+    """``x * sigmoid(x)``, also known as swish.
+
+    >>> silu([0.0, 100.0])
+    [0.0, 100.0]
+    """
+    return x * _sigmoid(x, namespace(x))
 
 
-GELU = Operation("gelu", _check_gelu, _gelu, x=FLOAT)
-SILU = Operation("silu", lambda library, x: ((x,), {}), _silu, x=FLOAT)
+def _magnitude(x: Array, xp: Namespace) -> Array:
+    # The gradient of abs is 0 at 0, where the branches need it to be 1.
+    return xp.where(x < 0, -x, x)
+
+
+def _sigmoid(x: Array, xp: Namespace) -> Array:
+    small = xp.exp(-_magnitude(x, xp))
+    return xp.where(x < 0, small, 1.0) / (1.0 + small)

@@ -1,30 +1,101 @@
 """Scaled dot-product attention."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-from .._backends.library import Library
-from .._base.types import Array, ArrayT, Checked
-from .._calls.operands import FLOAT, MASK
-from .._calls.operation import Operation
+from .._backends.registry import library_of
+from .._backends.targets import namespace
+from .._base.types import Array, Shape, Shaped
+from .._calls.definition import Work
+from .._calls.operation import operation
 from .._calls.settings import flag, number
-from .._calls.shapes import ShapeError, broadcast, check_fits, differ, tidy, unknown
-from .softmax import portable_softmax
+from .._calls.shapes import ShapeError, broadcast, check_fits, count, differ, tidy, unknown
+from .softmax import softmax
 
 _SCORES_AT_ONCE = 1 << 22
 _FEWEST_QUERIES = 64
 """The portable body takes queries in blocks, so that its memory is linear in the sequence."""
 
 
+def _check(
+    q: Shaped, k: Shaped, v: Shaped, *, mask: Shaped | None, causal: object, scale: object
+) -> dict[str, object]:
+    """Kernels get q, k, v and the mask with one number of axes, and equal leading ones."""
+    changes: dict[str, object] = {"causal": flag("attention", "causal", causal)}
+    given = {"q": q.shape, "k": k.shape, "v": v.shape}
+    shapes = [*given.values()]
+    if len(q.shape) == len(k.shape) == len(v.shape) == 2:  # one head
+        shapes, changes["return"] = [(1, *shape) for shape in shapes], lambda y: y[0, ...]
+    lead = _leading(*shapes)
+    # Only a lazy library can broadcast unknown sizes, once it has them.
+    lazy = any(unknown(size) for shape in shapes for size in shape[:-3])
+    for (name, old), new in zip(given.items(), shapes, strict=True):
+        if not lazy and tuple(new[:-3]) != lead:
+            changes[name] = _broadcaster((*lead, *new[-3:]))
+        elif len(old) < len(lead) + 3:
+            changes[name] = _more_axes(len(lead) + 3 - len(old))
+    if mask is not None:
+        check_fits("attention", "mask", mask.shape, (*lead, *shapes[0][-3:-1], k.shape[-2]))
+        if missing := len(lead) + 3 - len(mask.shape):
+            changes["mask"] = _more_axes(missing)
+    default = (int(q.shape[-1]) or 1) ** -0.5
+    changes["scale"] = default if scale is None else number("attention", "scale", scale)
+    return changes
+
+
+def _more_axes(missing: int) -> Callable[[Array], Array]:
+    return lambda x: x[(*[None] * missing, ...)]
+
+
+def _broadcaster(shape: Shape) -> Callable[[Array], Array]:
+    return lambda x: namespace(x).broadcast_to(x, shape)
+
+
+def _leading(qs: Shape, ks: Shape, vs: Shape) -> Shape:
+    """Check the shapes, and broadcast the axes before the heads."""
+    if len(qs) < 3 or len(ks) < 3 or len(vs) < 3:
+        fault = "each must be (..., heads, seq, d)"
+    elif any(unknown(size) for size in (qs[-1], qs[-3], ks[-3])):
+        fault = "the number of heads and their width must be known"
+    elif differ(qs[-1], ks[-1]):
+        fault = "q and k must have the same last axis"
+    elif differ(ks[-2], vs[-2]) or differ(ks[-3], vs[-3]):
+        fault = "k and v must have the same heads and length"
+    elif qs[-3] != ks[-3] and (ks[-3] == 0 or qs[-3] % ks[-3]):
+        fault = "the heads of q must be a multiple of the heads of k"
+    else:
+        return broadcast("attention: the leading axes of q, k and v,", qs[:-3], ks[:-3], vs[:-3])
+    raise ShapeError(
+        f"attention: q, k and v have shapes {tidy(qs)}, {tidy(ks)} and {tidy(vs)}, but {fault}"
+    )
+
+
+def _cost(q: Shaped, k: Shaped, v: Shaped, *, causal: bool, **settings: object) -> Work:
+    queries, keys = count(q.shape[-2:-1]), count(k.shape[-2:-1])
+    seeing = min(queries, keys)
+    pairs = seeing * keys - seeing * (seeing - 1) // 2 if causal else queries * keys
+    scores = count(q.shape[:-2]) * pairs
+    multiply_adds = scores * (q.shape[-1] + v.shape[-1])
+    return Work(2 * multiply_adds + 5 * scores, multiply_adds)
+
+
+@operation(
+    operands={"q": "float", "k": "float", "v": "float", "mask": "mask"},
+    check=_check,
+    shape=lambda q, k, v, **settings: (*q.shape[:-1], v.shape[-1]),
+    cost=_cost,
+    proof=f"{__name__}_proof:ATTENTION",
+)
 def attention(
-    q: ArrayT,
-    k: Any,
-    v: Any,
+    q: Array,
+    k: Array,
+    v: Array,
     *,
-    mask: Any = None,
+    mask: Array | None = None,
     causal: bool = False,
     scale: float | None = None,
-) -> ArrayT:
+) -> Array:
     """``softmax(q @ k.mT * scale) @ v`` for each head; ``scale`` defaults to ``1 / sqrt(d)``.
 
     Shapes: q ``(..., heads, queries, d)``, k ``(..., key_heads, keys, d)``,
@@ -36,79 +107,22 @@ def attention(
     >>> attention([[[0.0]]], [[[0.0], [0.0]]], [[[1.0], [2.0]]], causal=True)
     [[[1.5]]]
     """
-    if getattr(q, "ndim", 0) > 2:
-        return ATTENTION.call((causal, scale), q, k, v, mask)
-    library, (query, k, v, mask) = ATTENTION.gather(q, k, v, mask)
-    headless = len(query.shape) == len(k.shape) == len(v.shape) == 2
-    if headless:
-        query, k, v = query[None, ...], k[None, ...], v[None, ...]
-    args, kwargs = _check(library, query, k, v, mask, causal, scale)
-    result = ATTENTION.run(library, *args, **kwargs)
-    if headless:
-        return result[0] if library.lists else result[0, ...]
-    return result
-
-
-def _check(
-    library: Library, q: Array, k: Array, v: Array, mask: Any, causal: Any, scale: Any
-) -> Checked:
-    causal = flag("attention", "causal", causal)
-    q, k, v = _aligned(library, q, k, v)
-    if mask is not None:
-        check_fits("attention", "mask", mask.shape, (*q.shape[:-1], k.shape[-2]))
-        if missing := len(q.shape) - len(mask.shape):
-            mask = mask[(*[None] * missing, ...)]
-    scale = (
-        (int(q.shape[-1]) or 1) ** -0.5 if scale is None else number("attention", "scale", scale)
-    )
-    return (q, k, v), {"mask": mask, "causal": causal, "scale": scale}
-
-
-def _aligned(library: Library, q: Array, k: Array, v: Array) -> tuple[Array, ...]:
-    """Check the shapes, and broadcast the axes before the heads."""
-    qs, ks, vs = q.shape, k.shape, v.shape
-    if len(qs) < 3 or len(ks) < 3 or len(vs) < 3:
-        fault = "each must be (..., heads, seq, d)"
-    elif None in (sizes := (qs[-1], qs[-3], ks[-3])) or unknown(sum(sizes)):
-        fault = "the number of heads and their width must be known"
-    elif qs[-1] != ks[-1] and differ(qs[-1], ks[-1]):
-        fault = "q and k must have the same last axis"
-    elif ks != vs and (differ(ks[-2], vs[-2]) or differ(ks[-3], vs[-3])):
-        fault = "k and v must have the same heads and length"
-    elif qs[-3] != ks[-3] and (ks[-3] == 0 or qs[-3] % ks[-3]):
-        fault = "the heads of q must be a multiple of the heads of k"
-    elif qs[:-3] == ks[:-3] == vs[:-3]:
-        return q, k, v
-    else:
-        lead = broadcast("attention: the leading axes of q, k and v,", qs[:-3], ks[:-3], vs[:-3])
-        if any(unknown(size) for size in (*qs[:-3], *ks[:-3], *vs[:-3])):
-            # Only a lazy library can broadcast these, when it has the sizes. Give it equal ranks.
-            return tuple(x[(*[None] * (len(lead) + 3 - len(x.shape)), ...)] for x in (q, k, v))
-        return tuple(
-            x if tidy(x.shape[:-3]) == lead else library.xp.broadcast_to(x, (*lead, *x.shape[-3:]))
-            for x in (q, k, v)
-        )
-    raise ShapeError(
-        f"attention: q, k and v have shapes {tidy(qs)}, {tidy(ks)} and {tidy(vs)}, but {fault}"
-    )
-
-
-def _attention(
-    library: Library, q: Array, k: Array, v: Array, *, mask: Any, causal: bool, scale: float
-) -> Array:
-    xp = library.xp
-    queries, keys = q.shape[-2], k.shape[-2]
+    library = library_of(q)
+    xp, queries, keys = library.xp, q.shape[-2], k.shape[-2]
     if 0 in q.shape[:-1] or 0 in v.shape:
         device = library.backend.device_like(q)
         return xp.zeros((*q.shape[:-1], v.shape[-1]), dtype=q.dtype, device=device)
 
     causal = causal and queries != 1
-    # Zero times NaN is NaN, so a hidden key would leak through the products. Take such entries
-    # out, and put NaN back into the results of the queries that see them.
-    spoiled = None
-    if (mask is not None or causal) and not (_finite(library, k) and _finite(library, v)):
+    # Zero times NaN is NaN, so a hidden key would leak through the products, and a query that
+    # nobody reads through their gradients. Take such entries out, and put NaN back where it is due.
+    bad_queries = bad_keys = None
+    if not _finite(q):
+        good_q = xp.isfinite(q)
+        bad_queries, q = ~xp.all(good_q, axis=-1, keepdims=True), xp.where(good_q, q, 0.0)
+    if (mask is not None or causal) and not (_finite(k) and _finite(v)):
         good_k, good_v = xp.isfinite(k), xp.isfinite(v)
-        spoiled = xp.astype(~(good_v & xp.all(good_k, axis=-1, keepdims=True)), v.dtype)
+        bad_keys = xp.astype(~(good_v & xp.all(good_k, axis=-1, keepdims=True)), v.dtype)
         k, v = xp.where(good_k, k, 0.0), xp.where(good_v, v, 0.0)
 
     def block(start: Any, stop: Any) -> Array:
@@ -117,12 +131,17 @@ def _attention(
             last = library.arange(stop - start, q)[:, None] + (start + keys - queries)
             earlier = library.arange(keys, q) <= last
             visible = earlier if visible is None else visible & earlier
-        scores = _grouped(xp, q[..., start:stop, :] * scale, xp.matrix_transpose(k))
-        result = _grouped(xp, portable_softmax(library, scores, where=visible), v)
-        if spoiled is None:
+        scores = _grouped(q[..., start:stop, :] * scale, xp.matrix_transpose(k))
+        result = _grouped(softmax.body(scores, where=visible), v)
+        if bad_keys is not None:
+            seen = xp.broadcast_to(xp.astype(visible, v.dtype), scores.shape)
+            result = xp.where(_grouped(seen, bad_keys) > 0, math.nan, result)
+        if bad_queries is None:
             return result
-        seen = xp.broadcast_to(xp.astype(visible, v.dtype), scores.shape)
-        return xp.where(_grouped(xp, seen, spoiled) > 0, math.nan, result)
+        spoiled = bad_queries[..., start:stop, :]
+        if visible is not None:
+            spoiled = spoiled & xp.any(visible, axis=-1, keepdims=True)
+        return xp.where(spoiled, math.nan, result)
 
     scores_each = math.prod(q.shape[:-2]) * keys
     if not isinstance(scores_each * queries, int) or scores_each * queries <= _SCORES_AT_ONCE:
@@ -132,15 +151,13 @@ def _attention(
     return xp.concat(blocks, axis=-2)
 
 
-def _finite(library: Library, x: Array) -> bool:
+def _finite(x: Array) -> bool:
+    library = library_of(x)
     return library.backend.readable(x) and bool(library.xp.all(library.xp.isfinite(x)))
 
 
-def _grouped(xp: Any, a: Array, b: Array) -> Array:
+def _grouped(a: Array, b: Array) -> Array:
     """``a @ b``, where neighbouring heads of ``a`` share one head of ``b``, which is not copied."""
-    *lead, heads, rows, inner = a.shape
+    xp, (*lead, heads, rows, inner) = namespace(a), a.shape
     stacked = xp.reshape(a, (*lead, b.shape[-3], heads // b.shape[-3] * rows, inner))
     return xp.reshape(xp.matmul(stacked, b), (*lead, heads, rows, b.shape[-1]))
-
-
-ATTENTION = Operation("attention", _check, _attention, q=FLOAT, k=FLOAT, v=FLOAT, mask=MASK)

@@ -1,18 +1,46 @@
 """Rows of a table, by id."""
 
 import math
-from typing import Any
 
-from .._backends.library import Library
-from .._backends.registry import backend_name, shortcuts
+from .._backends.registry import library_of
 from .._base.dtypes import SIGNED
-from .._base.types import Array, ArrayT, Checked
-from .._calls.operands import FLOAT, IDS
-from .._calls.operation import Operation, watching
-from .._calls.shapes import ShapeError, tidy, unknown
+from .._base.types import Array, Shaped
+from .._calls.definition import Work
+from .._calls.operation import operation
+from .._calls.shapes import ShapeError, count, tidy, unknown
 
 
-def embedding(ids: Any, table: ArrayT) -> ArrayT:
+def _check(ids: Shaped, table: Shaped) -> None:
+    if len(table.shape) != 2 or unknown(table.shape[0]):
+        raise ShapeError(
+            f"embedding: table has shape {tidy(table.shape)}, but must be (rows, width) "
+            "with a known number of rows"
+        )
+    if table.shape[0] == 0 and 0 not in ids.shape:
+        raise IndexError("embedding: the table has no rows")
+
+
+def _check_ids(ids: Array, table: Array) -> None:
+    backend, rows = library_of(ids).backend, table.shape[0]
+    if 0 not in ids.shape and backend.readable(ids):
+        low, high = backend.extremes(_signed(ids))
+        if low < 0 or high >= rows:
+            raise IndexError(
+                f"embedding: id {low if low < 0 else high} is outside the table, "
+                f"whose ids run from 0 to {rows - 1}"
+            )
+
+
+@operation(
+    operands={"ids": "index", "table": "float"},
+    widens=False,
+    check=_check,
+    check_values=_check_ids,
+    shape=lambda ids, table: (*ids.shape, table.shape[1]),
+    cost=lambda ids, table: Work(0, read={"table": count((*ids.shape, table.shape[1]))}),
+    proof=f"{__name__}_proof:EMBEDDING",
+)
+def embedding(ids: Array, table: Array) -> Array:
     """Look up a row of the table for each id.
 
     Shapes: ids ``(...)``, table ``(rows, d)`` -> ``(..., d)``. An id outside the table raises
@@ -21,60 +49,26 @@ def embedding(ids: Any, table: ArrayT) -> ArrayT:
     >>> embedding([1, 0], [[0.5, 1.5], [2.5, 3.5]])
     [[2.5, 3.5], [0.5, 1.5]]
     """
-    if not watching and (name := backend_name(type(table))) in shortcuts:
-        result = shortcuts[name].small_embedding(ids, table)
-        if result is not NotImplemented:
-            return result
-
-    # The ids' values are checked, so no call can stand for a later one.
-    library, operands = EMBEDDING.gather(ids, table)
-    (ids, rows), _ = _check(library, *operands)
-    count = rows.shape[0]
-    if 0 not in ids.shape:
-        if count == 0:
-            raise IndexError("embedding: the table has no rows")
-        if library.backend.readable(ids):
-            low, high = library.backend.extremes(_signed(library, ids))
-            if low < 0 or high >= count:
-                raise IndexError(
-                    f"embedding: id {low if low < 0 else high} is outside the table, "
-                    f"whose ids run from 0 to {count - 1}"
-                )
-    return EMBEDDING.run(library, ids, rows)
+    library = library_of(table)
+    xp = library.xp
+    if 0 in ids.shape:
+        device = library.backend.device_like(table)
+        return xp.zeros((*ids.shape, table.shape[1]), dtype=table.dtype, device=device)
+    rows, good = take_rows(ids, table)
+    return xp.where(good[..., None], rows, xp.full_like(rows, math.nan))
 
 
-def _check(library: Library, ids: Array, table: Array) -> Checked:
-    if len(table.shape) != 2 or unknown(table.shape[0]):
-        raise ShapeError(
-            f"embedding: table has shape {tidy(table.shape)}, but must be (rows, width) "
-            "with a known number of rows"
-        )
-    return (ids, table), {}
-
-
-def _signed(library: Library, ids: Array) -> Array:
+def _signed(ids: Array) -> Array:
     """Ids that can index, and be compared with the length of any table."""
+    library = library_of(ids)
     if library.dtype_name(ids.dtype) == "int64":
         return ids
     return library.cast(ids, library.widest(SIGNED, ids))
 
 
-def take_rows(library: Library, ids: Array, table: Array) -> tuple[Array, Array]:
+def take_rows(ids: Array, table: Array) -> tuple[Array, Array]:
     """The rows of a table of any dtype, with row 0 for a bad id, and which ids were good."""
-    xp = library.xp
-    ids = _signed(library, ids)
+    xp, ids = library_of(table).xp, _signed(ids)
     good = (ids >= 0) & (ids < table.shape[0])
     flat = xp.reshape(xp.where(good, ids, 0), (math.prod(ids.shape),))
     return xp.reshape(xp.take(table, flat, axis=0), (*ids.shape, table.shape[1])), good
-
-
-def _embedding(library: Library, ids: Array, table: Array) -> Array:
-    xp = library.xp
-    if 0 in ids.shape:
-        device = library.backend.device_like(table)
-        return xp.zeros((*ids.shape, table.shape[1]), dtype=table.dtype, device=device)
-    rows, good = take_rows(library, ids, table)
-    return xp.where(good[..., None], rows, xp.full_like(rows, math.nan))
-
-
-EMBEDDING = Operation("embedding", _check, _embedding, widens=False, ids=IDS, table=FLOAT)

@@ -1,17 +1,48 @@
 """Matrix products."""
 
-from typing import Any
-
-from .._backends.library import Library
-from .._backends.registry import LIST_BACKEND, backend_name, shortcuts
+from .._backends.registry import library_of
+from .._backends.targets import namespace
 from .._base.dtypes import INTEGERS
-from .._base.types import Array, ArrayT, Checked
-from .._calls.operands import FLOAT, NUMBER, OPTIONAL_FLOAT, WEIGHT
-from .._calls.operation import Operation, watching
-from .._calls.shapes import ShapeError, broadcast, check_vector, differ, tidy
+from .._base.types import Array, Shape, Shaped
+from .._calls.definition import Work
+from .._calls.operation import operation
+from .._calls.shapes import ShapeError, broadcast, check_vector, count, differ, tidy
 
 
-def matmul(a: ArrayT, b: Any, *, strict: bool = False) -> ArrayT:
+def product_cost(result: Shape, inner: int, bias: Shaped | None = None) -> Work:
+    multiply_adds = count((*result, inner))
+    return Work(2 * multiply_adds + count(result) * (bias is not None), multiply_adds)
+
+
+def _check_matmul(a: Shaped, b: Shaped, *, strict: bool = False) -> dict[str, bool]:
+    first, second = a.shape, b.shape
+    if strict and (len(first) != 2 or len(second) != 2):
+        fault = "strict=True takes two matrices"
+    elif not first or not second:
+        fault = "each needs at least one axis"
+    elif differ(first[-1], inner := second[-2:][0]):
+        fault = f"their inner sizes, {first[-1]} and {inner}, must be equal"
+    else:
+        if len(first) > 2 and len(second) > 2 and first[:-2] != second[:-2]:
+            what = f"matmul: a has shape {tidy(first)} and b {tidy(second)}, whose leading axes"
+            broadcast(what, first[:-2], second[:-2])
+        return {"strict": False}
+    raise ShapeError(f"matmul: a has shape {tidy(first)} and b {tidy(second)}, but {fault}")
+
+
+def _matmul_shape(a: Shaped, b: Shaped) -> Shape:
+    return (*broadcast("matmul:", a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
+
+
+@operation(
+    operands={"a": "number", "b": "number"},
+    extras=["strict"],
+    check=_check_matmul,
+    shape=_matmul_shape,
+    cost=lambda a, b: product_cost(_matmul_shape(a, b), a.shape[-1]),
+    proof=f"{__name__}_proof:MATMUL",
+)
+def matmul(a: Array, b: Array, *, strict: bool = False) -> Array:
     """The matrix product, by the standard's rules. ``strict`` takes two matrices and nothing else.
 
     Shapes: a ``(..., m, k)``, b ``(..., k, n)`` -> ``(..., m, n)``. Leading axes broadcast, and
@@ -20,46 +51,33 @@ def matmul(a: ArrayT, b: Any, *, strict: bool = False) -> ArrayT:
     >>> matmul([[1, 2], [3, 4]], [1, 0.5])
     [2.0, 5.0]
     """
-    cls = type(a)
-    if cls is type(b) and not (strict or watching):
-        name = LIST_BACKEND if cls is list else backend_name(cls)
-        if name in shortcuts:
-            result = shortcuts[name].small_matmul(a, b)
-            if result is not NotImplemented:
-                return result
-    return MATMUL.call((strict,), a, b)
-
-
-def _check_matmul(library: Library, a: Array, b: Array, strict: bool) -> Checked:
-    first, second = a.shape, b.shape
-    if strict and (len(first) != 2 or len(second) != 2):
-        raise _misfit(first, second, "strict=True takes two matrices")
-    if not first or not second:
-        raise _misfit(first, second, "each needs at least one axis")
-    inner = second[-2] if len(second) > 1 else second[0]
-    if differ(first[-1], inner):
-        raise _misfit(first, second, f"their inner sizes, {first[-1]} and {inner}, must be equal")
-    if len(first) > 2 and len(second) > 2 and first[:-2] != second[:-2]:
-        what = f"matmul: a has shape {tidy(first)} and b {tidy(second)}, whose leading axes"
-        broadcast(what, first[:-2], second[:-2])
-    return (a, b), {}
-
-
-def _misfit(first: Any, second: Any, why: str) -> ShapeError:
-    return ShapeError(f"matmul: a has shape {tidy(first)} and b {tidy(second)}, but {why}")
-
-
-def _matmul(library: Library, a: Array, b: Array) -> Array:
+    library = library_of(a)
     if (0 in a.shape or 0 in b.shape) and library.dtype_name(a.dtype) in INTEGERS:
         # No kernel sees an empty product, and some devices have none for integers.
-        a, b = (
-            library.cast(a, library.dtypes["float32"]),
-            library.cast(b, library.dtypes["float32"]),
-        )
+        a, b = [library.cast(x, library.dtypes["float32"]) for x in (a, b)]
     return library.xp.matmul(a, b)
 
 
-def linear(x: ArrayT, weight: Any, bias: Any = None) -> ArrayT:
+def _check_linear(x: Shaped, weight: Shaped, bias: Shaped | None) -> None:
+    shape, matrix = x.shape, weight.shape
+    if len(matrix) != 2:
+        raise ShapeError(f"linear: weight has shape {tidy(matrix)}, but must be (in, out)")
+    if not shape or differ(shape[-1], matrix[0]):
+        raise ShapeError(
+            f"linear: x has shape {tidy(shape)}, "
+            f"but weight {tidy(matrix)} takes rows of width {matrix[0]}"
+        )
+    check_vector("linear", "bias", bias, matrix[1])
+
+
+@operation(
+    operands={"x": "float", "weight": "weight", "bias": "float"},
+    check=_check_linear,
+    shape=lambda x, weight, bias: _matmul_shape(x, weight),
+    cost=lambda x, weight, bias: product_cost(_matmul_shape(x, weight), x.shape[-1], bias),
+    proof=f"{__name__}_proof:LINEAR",
+)
+def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     """An affine map of each row: ``x @ weight + bias``.
 
     Shapes: x ``(..., in)``, weight ``(in, out)``, bias ``(out,)`` -> ``(..., out)``.
@@ -67,32 +85,5 @@ def linear(x: ArrayT, weight: Any, bias: Any = None) -> ArrayT:
     >>> linear([[2, 1]], [[1, 3], [2, 4]], [1, -1])
     [[5.0, 9.0]]
     """
-    cls = type(x)
-    if cls is type(weight) and not watching and (name := backend_name(cls)) in shortcuts:
-        result = shortcuts[name].small_linear(x, weight, bias)
-        if result is not NotImplemented:
-            return result
-    return LINEAR.call((), x, weight, bias)
-
-
-def _check_linear(library: Library, x: Array, weight: Array, bias: Any) -> Checked:
-    shape, matrix = x.shape, weight.shape
-    if len(matrix) != 2:
-        raise ShapeError(f"linear: weight has shape {tidy(matrix)}, but must be (in, out)")
-    if not shape or (shape[-1] != matrix[0] and differ(shape[-1], matrix[0])):
-        raise ShapeError(
-            f"linear: x has shape {tidy(shape)}, "
-            f"but weight {tidy(matrix)} takes rows of width {matrix[0]}"
-        )
-    if bias is not None:
-        check_vector("linear", "bias", bias, matrix[1])
-    return (x, weight, bias), {}
-
-
-def _linear(library: Library, x: Array, weight: Array, bias: Array | None = None) -> Array:
-    product = library.xp.matmul(x, weight)
+    product = namespace(x).matmul(x, weight)
     return product if bias is None else product + bias
-
-
-MATMUL = Operation("matmul", _check_matmul, _matmul, a=NUMBER, b=NUMBER)
-LINEAR = Operation("linear", _check_linear, _linear, x=FLOAT, weight=WEIGHT, bias=OPTIONAL_FLOAT)

@@ -1,17 +1,44 @@
 """Rotary position embedding."""
 
-from typing import Any
-
-from .._backends.library import Library
+from .._backends.registry import library_of
 from .._base.dtypes import FLOATS
-from .._base.types import Array, ArrayT, Checked
-from .._calls.operands import FLOAT, POSITIONS
-from .._calls.operation import Operation
+from .._base.types import Array, Shaped
+from .._calls.operation import operation
 from .._calls.settings import flag, number
-from .._calls.shapes import ShapeError, check_fits, differ, tidy
+from .._calls.shapes import ShapeError, check_fits, count, differ, same_shape, tidy
 
 
-def rope(x: ArrayT, positions: Any, *, base: float = 10000.0, interleaved: bool = False) -> ArrayT:
+def _check(x: Shaped, positions: Shaped, *, base: object, interleaved: object) -> dict[str, object]:
+    shape, given = x.shape, positions.shape
+    if len(shape) < 2 or shape[-1] is None or shape[-1] % 2:
+        raise ShapeError(f"rope: x has shape {tidy(shape)}, but must be (..., seq, d) with d even")
+    if not given or differ(given[-1], shape[-2]):
+        raise ShapeError(
+            f"rope: positions has shape {tidy(given)}, but x {tidy(shape)} needs "
+            f"one position for each of its {shape[-2]} steps"
+        )
+    changes: dict[str, object] = {
+        "base": number("rope", "base", base, 1e-30),
+        "interleaved": flag("rope", "interleaved", interleaved),
+    }
+    missing = len(shape) - 1 - len(given)
+    if len(given) > 1 and missing > 0:
+        check_fits("rope", "positions", given, (*shape[:-3], shape[-2]))
+        for_each_head = (*[None] * (missing - 1), ..., None, slice(None))
+        changes["positions"] = lambda positions: positions[for_each_head]
+    elif len(given) > 1:
+        check_fits("rope", "positions", given, shape[:-1])
+    return changes
+
+
+@operation(
+    operands={"x": "float", "positions": "real"},
+    check=_check,
+    shape=same_shape,
+    cost=lambda x, positions, **settings: 3 * count(x.shape),
+    proof=f"{__name__}_proof:ROPE",
+)
+def rope(x: Array, positions: Array, *, base: float = 10000.0, interleaved: bool = False) -> Array:
     """Turn pair ``i`` of each row by the angle ``position * base ** (-2 * i / d)``.
 
     Pairs are ``(i, i + d / 2)``, or ``(2 * i, 2 * i + 1)`` if ``interleaved``.
@@ -22,40 +49,7 @@ def rope(x: ArrayT, positions: Any, *, base: float = 10000.0, interleaved: bool 
     >>> rope([[[1.0, 0.0]]], [0])
     [[[1.0, 0.0]]]
     """
-    return ROPE.call((base, interleaved), x, positions)
-
-
-def _check(library: Library, x: Array, positions: Array, base: Any, interleaved: Any) -> Checked:
-    shape, given = x.shape, positions.shape
-    if len(shape) < 2 or shape[-1] is None or shape[-1] % 2:
-        raise ShapeError(f"rope: x has shape {tidy(shape)}, but must be (..., seq, d) with d even")
-    if not given or (given[-1] != shape[-2] and differ(given[-1], shape[-2])):
-        raise ShapeError(
-            f"rope: positions has shape {tidy(given)}, but x {tidy(shape)} needs "
-            f"one position for each of its {shape[-2]} steps"
-        )
-    if len(given) == 2 and len(shape) == 4 and given[0] == shape[0]:
-        positions = positions[:, None, :]
-    elif len(given) > 1:
-        missing = len(shape) - 1 - len(given)
-        if missing > 0:
-            check_fits("rope", "positions", given, (*shape[:-3], shape[-2]))
-            positions = positions[(*[None] * (missing - 1), ..., None, slice(None))]
-        else:
-            check_fits("rope", "positions", given, shape[:-1])
-    base = number("rope", "base", base, 1e-30)
-    interleaved = flag("rope", "interleaved", interleaved)
-    return (x, positions), {"base": base, "interleaved": interleaved}
-
-
-def _rope(
-    library: Library,
-    x: Array,
-    positions: Array,
-    *,
-    base: float = 10000.0,
-    interleaved: bool = False,
-) -> Array:
+    library = library_of(x)
     xp, half = library.xp, x.shape[-1] // 2
     if 0 in x.shape:
         return x * 1
@@ -70,6 +64,3 @@ def _rope(
     if interleaved:
         return xp.reshape(xp.stack(turned, axis=-1), x.shape)
     return xp.concat(turned, axis=-1)
-
-
-ROPE = Operation("rope", _check, _rope, x=FLOAT, positions=POSITIONS)

@@ -9,7 +9,7 @@ import numpy as np
 
 import arraybridge as ab
 
-from .._backends.registry import plugins
+from .._backends.loading import plugins
 from .._verify.suite.cases import cases
 from .._verify.suite.draw import Draw
 from .._verify.suite.site import Site, Skip

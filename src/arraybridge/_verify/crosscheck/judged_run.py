@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._backends.targets import Placement
 from ..._base.types import Array
-from ..._calls.operation import Call, observe
+from ..._calls.observers import Call, observe
 from ..recordings.call_site import describe
 from ..recordings.capture import Capturer, operands
 from .end_result import EndResult

@@ -64,7 +64,7 @@ def _rerun(number: int, recorded: Capture, expected: Expected, row: Row, place: 
 
 def _calls(recorded: Capture, place: Placement) -> Iterator[Capture]:
     """Run a call as this target would, and with the recorded kernel too if that is another."""
-    roles = operations[recorded.op].roles
+    roles = operations[recorded.op].operands
     arguments = dict(recorded.arguments)
     for name, layout in recorded.layouts.items():
         if roles[name].promotes:  # narrower integers would give another result
@@ -83,7 +83,7 @@ def _calls(recorded: Capture, place: Placement) -> Iterator[Capture]:
     if recorded.target.partition(":")[0] == place.library.name and call.kernel != recorded.kernel:
         for kernel, function in call.candidates:
             if kernel == recorded.kernel:
-                result = function(*call.args, **call.kwargs)
+                result = function()
                 if result is not NotImplemented:
                     yield captured(kernel, result)
 

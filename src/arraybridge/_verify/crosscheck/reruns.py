@@ -11,7 +11,7 @@ from ..._backends.targets import placement_of
 from ..._backends.transfer import from_host
 from ..._base.dtypes import COMPLEXES, FLOATS, HALVES, widest
 from ..._base.types import Array
-from ..._calls.operation import Call, observe
+from ..._calls.observers import Call, observe
 from ..recordings.capture import read
 from .end_result import EndResult
 from .findings import sample

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping
 
-from ..._backends.registry import LIST_BACKEND, TargetError
+from ..._backends.loading import TargetError
+from ..._backends.registry import LIST_BACKEND
 from ..._backends.targets import Placement, resolve, survey
 from .findings import Row
 

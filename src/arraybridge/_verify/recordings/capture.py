@@ -1,10 +1,8 @@
 """One call of an operation, copied to the host as it was."""
 
-import inspect
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ import numpy as np
 from ..._backends.targets import target_of
 from ..._backends.transfer import to_host
 from ..._base.types import Array
-from ..._calls.operation import Call, operations
+from ..._calls.observers import Call
 from ..._layers.tree import Module
 from . import call_site
 from .memory_layout import Layout, layout_of
@@ -34,17 +32,12 @@ class Capture:
     """What the kernel did wrong apart from the values that it returned."""
 
 
-@cache
-def _parameters(op: str) -> list[str]:
-    return list(inspect.signature(operations[op].body).parameters)[1:]
-
-
 def named_arguments(call: Call) -> dict[str, Any]:
-    return dict(zip(_parameters(call.op), call.args, strict=False)) | call.kwargs
+    return call.arguments
 
 
 def operands(call: Call) -> dict[str, Array]:
-    roles = call.operation.roles
+    roles = call.operation.operands
     return {name: x for name, x in named_arguments(call).items() if name in roles and x is not None}
 
 

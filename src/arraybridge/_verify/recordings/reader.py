@@ -15,7 +15,8 @@ import arraybridge
 from ..._base.dtypes import NAMES
 from ..._base.tensor_files import FileFormatError, PathLike, describe, open_tensors
 from ..._base.types import Array
-from ..._calls.operation import Call, observe, operations
+from ..._calls.observers import Call, observe
+from ..._calls.operation import operations
 from ..crosscheck.target_selection import result_shape
 from . import format
 from .capture import Capture, named_arguments
@@ -105,7 +106,7 @@ class Recording:
         op = _text(raw["op"], "op")
         _require(op in operations, f"{op:.40} is not one of {', '.join(operations)}")
         arrays = _typed(raw["arrays"], dict, "arrays")
-        roles = operations[op].roles
+        roles = operations[op].operands
         _require(arrays.keys() <= roles.keys(), f"the arrays of {op} are {', '.join(roles)}")
         views = {name: self._view(arrays[name], name) for name in roles if name in arrays}
         settings = {
@@ -180,11 +181,11 @@ def intercept(op: str, arguments: dict[str, Any]) -> Call:
 
 def _check_call(entry: Entry) -> None:
     """A recorded call is a checked one: the front end must accept it and change nothing."""
-    roles = operations[entry.op].roles
+    roles = operations[entry.op].operands
     for name, value in entry.settings.items():
         _require(value is None or name not in roles, f"{name} must be an array")
     for name, view in entry.views.items():
-        _require(view.dtype in roles[name].ready, f"{name} cannot be {view.dtype}")
+        _require(view.dtype in roles[name].accepts, f"{name} cannot be {view.dtype}")
     blanks = {k: np.broadcast_to(np.zeros((), v.dtype), v.shape) for k, v in entry.views.items()}
     checked = named_arguments(intercept(entry.op, entry.settings | blanks))
 

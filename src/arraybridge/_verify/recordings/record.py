@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from ..._base.tensor_files import PathLike
 from ..._base.types import Array
-from ..._calls.operation import Call, observe
+from ..._calls.observers import Call, observe
 from .call_site import describe
 from .capture import Capturer
 from .writer import Writer

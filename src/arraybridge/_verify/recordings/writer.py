@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple, Self
 import numpy as np
 
 from ... import __version__
-from ..._backends.registry import specs
+from ..._backends.loading import specs
 from ..._base.tensor_files import STORED_DTYPES, PathLike, replacing
 from . import format
 from .capture import Capture

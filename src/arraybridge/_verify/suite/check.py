@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import arraybridge as ab
 
-from ..._backends.plugins import Kernel
-from ..._backends.registry import plugins
+from ..._backends.kernel import Kernel
+from ..._backends.loading import plugins
 from ..._proofs import Verdict
 from .case import Case, Layer, Numeric, Rule
 from .cases import around, cases, needs_own_compile
@@ -71,17 +70,12 @@ def check(
 
 def _kernels(op: str, site: Site) -> list[Kernel]:
     """The kernels that are meant to run on this target."""
-
-    def serves(kernel: Any) -> bool:
-        served = getattr(kernel, "targets", [site.target])
-        return any(f"{site.target}:".startswith(f"{target}:") for target in served)
-
-    return [kernel for kernel in site.library.kernels.get(op, ()) if serves(kernel.function)]
+    return [kernel for kernel in site.library.kernels.get(op, ()) if kernel.serves(site.target)]
 
 
 def _cases_of(op: str, site: Site) -> list[Case]:
     listed = [case for case in cases() if case.op == op]
-    limits = [n for _, kernel in _kernels(op, site) for n in getattr(kernel, "thresholds", ())]
+    limits = [n for kernel in _kernels(op, site) for n in kernel.thresholds]
     return [*listed, *around(limits, listed)]
 
 
@@ -91,7 +85,7 @@ def _run(case: Case, site: Site, report: Report, strict: bool, large: bool) -> N
         case.admit(site)
         if case.large and not large:
             raise Skip("large cases were turned off")
-        if site.backend.compiles and not _kernels(case.op, site) and needs_own_compile(case):
+        if site.library.compiles and not _kernels(case.op, site) and needs_own_compile(case):
             raise Skip("each new shape is compiled, and half precision runs float32's body")
         done = _trials(case, site, strict)
     except Skip as skip:
@@ -135,7 +129,7 @@ def _trials(case: Case, site: Site, strict: bool) -> list[Trial]:
 
 def _blame_idle_kernels(ops: list[str], site: Site, report: Report, large: bool) -> None:
     for op in ops:
-        for plugin, _ in _kernels(op, site):
+        for plugin in [kernel.plugin for kernel in _kernels(op, site)]:
             if report.accepted[op, plugin]:
                 continue
             if not large:

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..._calls.operation import PORTABLE
+from ..._calls.plan import PORTABLE
 from .trial import PUBLIC
 
 SHOWN = 8

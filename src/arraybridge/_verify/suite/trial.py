@@ -9,7 +9,8 @@ import numpy as np
 
 import arraybridge as ab
 
-from ..._calls.operation import PORTABLE, Call, observe
+from ..._calls.observers import Call, observe
+from ..._calls.plan import PORTABLE
 from ..._proofs import Verdict
 from ..._proofs.precision import Host
 from .case import Arguments, Numeric, answer
@@ -63,7 +64,7 @@ def run_kernel(plugin: str, operation: Callable[..., Any], /, *args: Any, **kwar
             f"run_kernel: {call.op} on {call.target} has no kernel from {plugin!r}; "
             f"there are {', '.join(kernels)}"
         )
-    return kernels[plugin](*call.args, **call.kwargs)
+    return kernels[plugin]()
 
 
 def trials(case: Numeric, site: Site, strict: bool) -> list[Trial]:
@@ -100,9 +101,8 @@ def trials(case: Numeric, site: Site, strict: bool) -> list[Trial]:
     except Exception as error:
         return [Trial(PUBLIC, failed(error))]
     # A faulty kernel may spoil its arguments, and must not get the next one blamed.
-    for path, kernel in candidates:
-        call = checked(public)
-        attempt(path, partial(kernel, *call.args, **call.kwargs))
+    for position in range(len(candidates)):
+        attempt(*checked(public).candidates[position])
         if done and not done[-1].verdict.ok:
             placed = case.placed(site, host)
     # Unobserved, the call takes its shortcuts. It would only repeat the failure of its kernel.

@@ -138,7 +138,7 @@ def hidden_keys_have_no_gradient(t: Site) -> None:
 
 @each(large=True)
 def threads_may_call_at_once(t: Site, op: str) -> None:
-    if not t.library.kernels[op]:
+    if not t.library.kernels.get(op):
         raise Skip("threads are checked where there is a kernel; portable bodies keep no state")
     # Each thread has its own values, so that a buffer which they share shows.
     case = USUAL[op].resized(96, 256)

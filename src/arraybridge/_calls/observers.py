@@ -1,0 +1,116 @@
+"""Watch operations as they run."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from .plan import Plan
+from .signature import Values
+
+
+class Call:
+    """One call of an operation, with checked arguments, as an observer sees it."""
+
+    def __init__(self, plan: Plan, operands: Values) -> None:
+        self.operation, self.library, self.operands = plan.operation, plan.library, operands
+        self.args, self.kwargs = plan.operation.arguments(operands, plan.settings)
+        self.kernel = ""
+        """Once the call has run: the plugin whose kernel took it, or ``"portable"``."""
+        self._plan = plan
+
+    @property
+    def op(self) -> str:
+        return self.operation.name
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Operands and settings by name."""
+        return self.operation.by_name(self.operands, self._plan.settings)
+
+    @property
+    def target(self) -> str:
+        return self.library.target_of(next(x for x in self.operands if x is not None))
+
+    @property
+    def candidates(self) -> list[tuple[str, Callable[[], Any]]]:
+        """Each kernel's plugin in the order of trial, and a function that makes this call with it.
+
+        The portable body comes last.
+        """
+        return [(c.plugin, partial(c.run, *self.operands)) for c in self._plan.candidates]
+
+    def run(self) -> Any:
+        result, self.kernel = self._plan.run(self.operands)
+        return result
+
+
+Observer = Callable[[Call, Callable[[], Any]], Any]
+"""Gets a call and a function that runs it, and returns the result."""
+
+watching: list[Observer] = []
+"""Every observer of any thread. Its truth is the one test that an unobserved call pays for."""
+_everywhere: list[Observer] = []
+_here: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+_thread = threading.local()  # not a context variable, which a kernel that calls `quiet` would lose
+
+
+@contextmanager
+def observe(observer: Observer, *, all_threads: bool = False) -> Iterator[None]:
+    """Pass each operation of this thread, or of all, through an observer.
+
+    Operations that a kernel, a body or an observer calls are not observed.
+    """
+    token = _here.set(_here.get() if all_threads else (*_here.get(), observer))
+    lists = (watching, _everywhere) if all_threads else (watching,)
+    for observers in lists:
+        observers.append(observer)
+    try:
+        yield
+    finally:
+        for observers in lists:
+            observers.remove(observer)
+        _here.reset(token)
+
+
+def observed(plan: Plan, operands: Values) -> Any:
+    """Run a plan inside the observers."""
+    if plan.library.backend.tracing() or getattr(_thread, "inside", False):
+        return plan.run(operands)[0]
+    call = Call(plan, operands)
+    proceed: Callable[[], Any] = call.run
+    for observer in reversed((*_everywhere, *_here.get())):
+        proceed = partial(observer, call, proceed)
+    with unobserved():
+        return proceed()
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Hide this thread's operations from the observers."""
+    before, _thread.inside = getattr(_thread, "inside", False), True
+    try:
+        yield
+    finally:
+        _thread.inside = before
+
+
+def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
+    """Call an operation, a layer or any function, and say which kernels did the work.
+
+    >>> from arraybridge import silu
+    >>> explain(silu, [[]])
+    'silu on python: portable'
+    """
+    lines: dict[str, None] = {}
+
+    def note(call: Call, proceed: Callable[[], Any]) -> Any:
+        result = proceed()
+        lines[f"{call.op} on {call.target}: {call.kernel}"] = None
+        return result
+
+    with observe(note):
+        function(*args, **kwargs)
+    return "\n".join(lines) or "no arraybridge operation ran"

@@ -1,0 +1,136 @@
+"""All that can be settled about a call without its values: its checks, and what may run it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .._backends.kernel import Kernel
+from .._backends.library import Library
+from .body import run_body
+from .definition import Definition
+from .operands import Role
+from .signature import Values
+
+PORTABLE = "portable"
+"""Stands in place of a plugin's name where the portable body took a call."""
+
+
+class Candidate:
+    """A kernel or the body, as a function of the operands alone. It may decline."""
+
+    def __init__(self, plugin: str, run: Callable[..., Any]) -> None:
+        self.plugin = plugin
+        self.run = run
+
+    def prepare_and_run(self, prepare: Callable[..., Any], *operands: Any) -> Any:
+        """A kernel is prepared only once a call reaches it, since that may compile."""
+        prepared = prepare(*operands)
+        self.run = _decline if prepared is NotImplemented else prepared
+        return self.run(*operands)
+
+
+def _decline(*operands: object) -> object:
+    return NotImplemented
+
+
+class Plan:
+    """A call that has passed its checks. It serves later calls too, so it holds no array."""
+
+    def __init__(
+        self, operation: Definition, library: Library, operands: Values, settings: Values
+    ) -> None:
+        args, kwargs = operation.arguments(operands, settings)
+        changes = (operation.check(*args, **kwargs) if operation.check else None) or {}
+        roles = operation.roles(len(operands))
+        self.operation, self.library = operation, library
+        self.settings = tuple(
+            [changes.get(n, settings[i]) for i, n in enumerate(operation.settings)]
+        )
+        self.views = [(i, changes[name]) for i, name in enumerate(roles) if name in changes]
+        self.result_view = changes.get("return")
+
+        arrays = [x for x in operands if x is not None]
+        empty = any(0 in x.shape for x in arrays)
+        label = library.device_of(arrays[0])
+        offers = [
+            self._offer(kernel, operands)
+            for kernel in (() if empty else library.kernels.get(operation.name, ()))
+            if label is None or kernel.serves(library.target(label))
+        ]
+        body = Candidate(PORTABLE, partial(run_body, operation, library, self.settings))
+        self.candidates = [*[offer for offer in offers if offer is not None], body]
+
+    def viewed(self, operands: Values) -> Values:
+        """The operands as kernels get them."""
+        changed = [*operands]
+        for position, view in self.views:
+            changed[position] = view(changed[position])
+        return tuple(changed)
+
+    def run(self, operands: Values) -> tuple[Any, str]:
+        """The result, and the plugin whose kernel gave it."""
+        for candidate in self.candidates:
+            if (result := candidate.run(*operands)) is not NotImplemented:
+                break
+        return result, candidate.plugin
+
+    def _offer(self, kernel: Kernel, operands: Values) -> Candidate | None:
+        """A kernel as a candidate, if its signature can express the call."""
+        operation, settings = self.operation, self.settings
+        args, kwargs = operation.join(operands, settings)
+        room = len([name for name in kernel.positions if name not in kwargs])
+        count = min(len(args), room + kernel.spare_positions)
+        unnamed = [name for name in kwargs if name not in kernel.keywords]
+        if kernel.any_keyword:
+            given = operation.arguments(operands, settings)[1]
+            unnamed = [name for name in unnamed if name not in given]
+        left_out = dict(zip(operation.positional[count:], args[count:], strict=False))
+        left_out.update({name: kwargs[name] for name in unnamed})
+        if len(args) > max(count, len(operation.positional)) or not all(
+            operation.is_default(name, value) for name, value in left_out.items()
+        ):
+            return None
+
+        roles, join, entry = operation.roles(len(operands)), operation.join, kernel.entry
+
+        def with_settings(*operands: Any) -> Any:
+            args, kwargs = join(operands, settings)
+            for name in unnamed:
+                del kwargs[name]
+            return entry(*args[:count], **kwargs)
+
+        run: Callable[..., Any] = with_settings
+        if count == len(args) == len(operands) and not any(name in roles for name in kwargs):
+            run = partial(entry, **{name: kwargs[name] for name in kwargs if name not in unnamed})
+        widened = _same if kernel.narrow_weights else _widening(self.library, roles, operands)
+        candidate = Candidate(kernel.plugin, widened(run))
+        if kernel.prepare:
+            taken = [i for i, name in enumerate(roles) if name not in left_out]
+            prepare_kernel = candidate.run
+
+            def prepare(*operands: Any) -> Any:
+                if (prepared := prepare_kernel(*operands)) is NotImplemented:
+                    return prepared
+                whole = len(taken) == len(operands)
+                return widened(prepared if whole else lambda *xs: prepared(*[xs[i] for i in taken]))
+
+            candidate.run = partial(candidate.prepare_and_run, prepare)
+        return candidate
+
+
+def _same(run: Callable[..., Any]) -> Callable[..., Any]:
+    return run
+
+
+def _widening(
+    library: Library, roles: dict[str, Role], operands: Values
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A wrapper that spares a kernel the weights that are narrower than their input."""
+    given = [(role.name, x) for role, x in zip(roles.values(), operands, strict=True)]
+    wide = [x.dtype for role, x in given if role == "float" and x is not None][:1]
+    narrow = [role == "weight" and x is not None and [x.dtype] != wide for role, x in given]
+    if not (wide and any(narrow)):
+        return _same
+    return lambda run: (
+        lambda *xs: run(*[library.cast(x, wide[0]) if narrow[i] else x for i, x in enumerate(xs)])
+    )
