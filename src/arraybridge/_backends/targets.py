@@ -50,7 +50,8 @@ def _places(name: str) -> list[Placement]:
     try:
         devices = library.backend.devices()
     except Exception as error:
-        raise TargetError(f"{name} has no usable device: {error}") from error
+        why = f"{error} (a missing driver, or a broken plugin)"
+        raise TargetError(f"{name} has no usable device: {why}") from error
     if not devices:
         raise TargetError(f"{name} finds no device")
     return [Placement(library, label, device) for label, device in devices.items()]

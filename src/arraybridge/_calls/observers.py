@@ -55,6 +55,7 @@ watching: list[Observer] = []
 _everywhere: list[Observer] = []
 _here: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 _thread = threading.local()  # not a context variable, which a kernel that calls `quiet` would lose
+_inside = ContextVar("inside", default=False)  # but only this reaches a library's worker threads
 
 
 @contextmanager
@@ -77,7 +78,7 @@ def observe(observer: Observer, *, all_threads: bool = False) -> Iterator[None]:
 
 def observed(plan: Plan, operands: Values) -> Any:
     """Run a plan inside the observers."""
-    if plan.library.backend.tracing() or getattr(_thread, "inside", False):
+    if plan.library.backend.tracing() or getattr(_thread, "inside", False) or _inside.get():
         return plan.run(operands)[0]
     call = Call(plan, operands)
     proceed: Callable[[], Any] = call.run
@@ -91,9 +92,11 @@ def observed(plan: Plan, operands: Values) -> Any:
 def unobserved() -> Iterator[None]:
     """Hide this thread's operations from the observers."""
     before, _thread.inside = getattr(_thread, "inside", False), True
+    token = _inside.set(True)
     try:
         yield
     finally:
+        _inside.reset(token)
         _thread.inside = before
 
 
