@@ -13,9 +13,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import arraybridge as ab
+from arraybridge._base.tensor_files import open_tensors
 from arraybridge._verify.crosscheck.replay import replay
 from arraybridge._verify.recordings import format
-from arraybridge._verify.recordings.reader import open_recording
+from arraybridge._verify.recordings.reader import Recording
 from crosscheck.models import toy_llama
 
 X = np.random.default_rng(0).standard_normal((3, 8)).astype(np.float32)
@@ -28,8 +29,9 @@ def path(tmp_path):
 
 
 def calls(path):
-    with open_recording(path) as recording:
-        return [recording.load(entry) for entry in recording.entries]
+    with open_tensors(path) as tensors:
+        recording = Recording(path, tensors)
+        return [recording.load(entry) for entry, _ in recording.entries]
 
 
 def test_calls_keep_their_values_names_and_lines(path):
@@ -38,13 +40,13 @@ def test_calls_keep_their_values_names_and_lines(path):
         logits = model(ids)
     first, *_, last = found = calls(path)
     assert np.array_equal(logits, model(ids))
-    assert np.array_equal(first.arguments["ids"], ids)
-    assert np.array_equal(last.arguments["weight"], model.lm_head.weight)
+    assert np.array_equal(first.arrays["ids"], ids)
+    assert np.array_equal(last.arrays["weight"], model.lm_head.weight)
     assert np.array_equal(last.result, logits)
     assert [c.layer for c in found[:3]] == [
         "embed_tokens", "layers.0.input_layernorm", "layers.0.self_attn.q_proj",
     ]  # fmt: skip
-    assert next(c.layer for c in found if c.op == "attention") == "layers.0.self_attn"
+    assert next(c.layer for c in found if c.operation.name == "attention") == "layers.0.self_attn"
     assert "llama.py:" in last.location
 
 
@@ -58,7 +60,7 @@ def test_each_weight_is_stored_once_even_if_tied(path, target):
             head(embed(ids))
     assert sum(x.size == 500 * 64 for x in load_file(path).values()) == 1
     assert path.stat().st_size < 4 * (500 * 64 + 2 * 64 + 2 * 500) + 5000
-    assert np.array_equal(calls(path)[1].arguments["weight"], table.weight.T)
+    assert np.array_equal(calls(path)[1].arrays["weight"], table.weight.T)
 
 
 def test_an_array_is_recorded_as_it_was(path):
@@ -68,9 +70,9 @@ def test_an_array_is_recorded_as_it_was(path):
         x[1, 1], y[...] = 9, 0
         ab.silu(x)
     before, after = calls(path)
-    assert np.array_equal(before.arguments["x"], X)
+    assert np.array_equal(before.arrays["x"], X)
     assert np.array_equal(before.result, ab.silu(X))
-    assert after.arguments["x"][1, 1] == 9
+    assert after.arrays["x"][1, 1] == 9
 
 
 def test_memory_does_not_grow_with_the_run(path, plant):
@@ -205,7 +207,7 @@ with ab.record(sys.argv[1]):
 @posix
 def test_a_forked_child_leaves_the_recording_alone(path):
     assert run_python(FORK, path).stderr == ""
-    assert [call.op for call in calls(path)] == ["silu", "softmax"]
+    assert [call.operation.name for call in calls(path)] == ["silu", "softmax"]
 
 
 def test_the_command_runs_a_script_as_python_would(path, tmp_path, command, monkeypatch):

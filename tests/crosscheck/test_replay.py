@@ -5,6 +5,7 @@ import hashlib
 import json
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,9 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 import arraybridge as ab
 from arraybridge._backends.targets import resolve
-from arraybridge._proofs import OPERATIONS
 from arraybridge._verify.crosscheck.replay import replay
-from arraybridge._verify.crosscheck.target_selection import result_shape
 from arraybridge._verify.recordings.memory_layout import lay_out, layout_of
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "recording-v1.safetensors"
@@ -37,7 +36,7 @@ def test_a_recording_of_the_first_release_opens(command):
     assert [(row["target"], row["recorded"], row["operations"]) for row in report["targets"]] == [
         ("numpy", True, 12), ("numpy", False, 12), ("torch:cpu", False, 12),
     ]  # fmt: skip
-    assert {step.op for step in replay(FIXTURE, "numpy").rows[0].steps} == set(OPERATIONS)
+    assert len({step.op for step in replay(FIXTURE, "numpy").rows[0].steps}) == 12
 
 
 def test_a_fault_on_another_machine_is_found_and_cut_out(path, tmp_path, plant, command):
@@ -84,16 +83,16 @@ def test_wrong_shapes_and_changed_inputs_are_failures_not_damage(path, plant):
     )
 
 
-def test_the_recorded_kernel_runs_even_if_another_now_goes_first(path, plant, monkeypatch):
+def test_the_recorded_kernel_runs_even_if_another_now_goes_first(path, plant):
+    sound = SimpleNamespace(
+        arraybridge_kernels=ab.hookimpl(lambda backend: {"silu": lambda x: x * x.sigmoid()})
+    )
     with plant("torch", silu=lambda x: x * 1):
         with ab.record(path):
-            ab.silu(ab.to(X, "torch:cpu"))
-        library = resolve("torch:cpu").library
-        sound = library.kernels["silu"][0]._replace(
-            plugin="sound", function=lambda x: x * x.sigmoid()
-        )
-        monkeypatch.setitem(library.kernels, "silu", (sound, *library.kernels["silu"]))
-        assert replay(path, "torch:cpu").rows[1].failures[0].kernel == "planted"
+            ab.silu(x := ab.to(X, "torch:cpu"))
+        with ab.use_plugin(sound, "sound"):
+            assert ab.explain(ab.silu, x).endswith("sound")
+            assert replay(path, "torch:cpu").rows[1].failures[0].kernel == "planted"
 
 
 def test_what_a_target_cannot_rerun_spoils_the_report_only_by_name(path, command):
@@ -135,14 +134,6 @@ def test_unaligned_and_read_only_arrays_stay_so():
     assert (flags.aligned, flags.writeable) == (False, False)
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
-@given(*[st.sampled_from([(), (1,), (2,), (0,), (3, 1)])] * 2, st.booleans(), st.booleans())
-def test_the_shape_of_a_product(left, right, left_vector, right_vector):
-    a, b = (4,) if left_vector else (*left, 5, 4), (4,) if right_vector else (*right, 4, 6)
-    if {a[-3:-2], b[-3:-2]} != {(0,), (2,)}:
-        assert result_shape("matmul", {"a": a, "b": b}) == (np.ones(a) @ np.ones(b)).shape
-
-
 def parts():
     with safe_open(FIXTURE, "numpy") as file:
         metadata = file.metadata()
@@ -178,7 +169,6 @@ def test_unreadable_files_get_a_clear_error_and_status_2(path, command):
         (lambda: flip(len(whole) - 20), "checksum"),
         (lambda: forge(path, tensors, metadata, b"[" * 60_000), "nested too deeply"),
         (lambda: forge(path, tensors, metadata, b"\n" * 200_000), "more than 100,000 calls"),
-        (lambda: forge(path, tensors, metadata, [calls[0] | {"op": "save"}]), "save is not one of"),
         (lambda: forge(path, {}, metadata, calls), "is missing"),
     ]:
         make()

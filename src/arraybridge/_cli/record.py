@@ -26,29 +26,27 @@ def run(arguments: argparse.Namespace) -> int:
     if script.resolve() == Path(arguments.output).resolve():
         raise UsageError(f"the recording would replace the script {script}; give -o another name")
     failure: BaseException | None = None
-    try:
-        with record(arguments.output, all_threads=True) as recorder:
-            try:
-                # With --json, standard output holds the JSON and nothing else.
-                with redirect_stdout(sys.stderr) if arguments.json else nullcontext():
-                    _run_script(script, arguments.rest)
-            except (Exception, SystemExit) as error:
-                failure = error
-                raise
-    except (Exception, SystemExit) as error:
-        if error is not failure or recorder.broken:
-            raise
-    failed = failure is not None and _tell(failure)
+    # With --json, standard output holds the JSON and nothing else.
+    output = redirect_stdout(sys.stderr) if arguments.json else nullcontext()
+    with record(arguments.output, all_threads=True) as recorder, output:
+        try:
+            _run_script(script, arguments.rest)
+        except (Exception, SystemExit) as error:
+            failure = recorder.note_ending(error)
+    if isinstance(failure, SystemExit):
+        print(f"the script exited with: {failure.code}", file=sys.stderr)
+    elif failure is not None:
+        traceback.print_exception(failure)
 
     writer = recorder.writer
     size = writer.path.stat().st_size
     if arguments.json:
         facts = {"path": str(writer.path), "operations": writer.calls, "omitted": writer.omitted}
-        print(json.dumps({**facts, "bytes": size, "ok": not failed}))
+        print(json.dumps({**facts, "bytes": size, "ok": failure is None}))
     else:
         done = f"recorded {writer.calls:,} operations in {arguments.output} ({size:,} bytes)"
         print(done, file=sys.stderr)
-    return int(failed)
+    return int(failure is not None)
 
 
 def _run_script(script: Path, rest: list[str]) -> None:
@@ -60,13 +58,3 @@ def _run_script(script: Path, rest: list[str]) -> None:
         runpy.run_path(str(script), run_name="__main__")
     finally:
         sys.argv, sys.path[:] = saved
-
-
-def _tell(ending: BaseException) -> bool:
-    """Print how a script ended, and say whether that was a failure."""
-    if not isinstance(ending, SystemExit):
-        traceback.print_exception(ending)
-        return True
-    if ending.code:
-        print(f"the script exited with: {ending.code}", file=sys.stderr)
-    return bool(ending.code)

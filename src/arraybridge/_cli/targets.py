@@ -49,9 +49,5 @@ def _describe(place: Placement) -> dict[str, Any]:
     version = version_of(specs()[place.library.name].package)
     if place.target == LIST_BACKEND:
         version = f"Python {platform.python_version()}"
-    return {
-        "target": place.target,
-        "version": version or "unknown",
-        "dtypes": list(place.dtypes),
-        "kernels": kernels,
-    }
+    facts = {"target": place.target, "version": version or "unknown"}
+    return facts | {"dtypes": list(place.dtypes), "kernels": kernels}

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from ..._backends.registry import LIST_BACKEND
 from .drift import compare
 from .judged_run import Run, run
-from .progress import progress_bar
+from .render import progress_bar
 from .report import Report
-from .target_selection import choose, effort, is_slow, too_slow
+from .target_selection import choose, too_slow
 from .user_function import UserFunction
 
 
@@ -32,9 +33,8 @@ def crosscheck(
     runs: list[Run] = []
     with progress_bar() as bar:
         # The slow target goes last, when the others have shown how much work there is.
-        for row, place in sorted(chosen, key=lambda pair: is_slow(pair[0])):
-            known = runs[0].row.steps if runs else []
-            work = sum(effort(step.op, step.shapes) for step in known)
+        for row, place in sorted(chosen, key=lambda pair: pair[0].target == LIST_BACKEND):
+            known, work = (runs[0].row.steps, runs[0].work) if runs else ([], 0)
             row.not_checked = row.not_checked or too_slow(row, values=function.values, work=work)
             if place is not None and not row.not_checked:
                 task = bar.add_task(row.target, total=len(known) or None)
@@ -48,6 +48,6 @@ def crosscheck(
     for row in (finished.row for finished in runs):
         if not row.steps and not row.baseline:
             row.not_checked = "no operation was judged, and there are no two results to compare"
-        elif not row.steps and not row.notes:
+        elif not row.steps and not row.unjudged.total():
             row.notes.append("no operation was seen, so only the end result is compared")
     return Report([row for row, _ in chosen], broken)

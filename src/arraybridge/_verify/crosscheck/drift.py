@@ -126,10 +126,8 @@ class _Difference:
 
     def unexplained(self) -> tuple[np.ndarray, np.ndarray]:
         """Which values are not explained so far, and how far rounding could move each."""
-        if self.gain > self.floor + _MARGIN * self.gain_spread:
-            return self.apart > 0, self.apart * (
-                self.floor + _MARGIN * self.gain_spread
-            ) / self.gain
+        if self.gain > (allowed := self.floor + _MARGIN * self.gain_spread):
+            return self.apart > 0, self.apart * allowed / self.gain
         # Constants, such as the -1e9 of a mask, say nothing about the scale of the arithmetic.
         live = (self.apart > 0) | (self.spread > 0)
         reach = _MARGIN * self.spread
@@ -142,10 +140,8 @@ class _Difference:
 def _explain(function: UserFunction, base: Run, run: Run) -> Failure | None:
     """Give a failure if rounding cannot explain how ``run`` differs from ``base``."""
     pairs = [(base, run), (run, base)]
-    for pair in [pair for pair in pairs if pair[0].row.target == TRUSTED] or pairs:
-        if failure := _ask(Witness(function, *pair), base, run):
-            return failure
-    return None
+    pairs = [pair for pair in pairs if pair[0].row.target == TRUSTED] or pairs
+    return next(filter(None, (_ask(Witness(function, *pair), base, run) for pair in pairs)), None)
 
 
 def _ask(witness: Witness, base: Run, run: Run) -> Failure | None:
@@ -153,8 +149,8 @@ def _ask(witness: Witness, base: Run, run: Run) -> Failure | None:
     if reason := _mismatch(base, run):
         # A near tie may decide a shape, as when generation stops at an end token.
         own = witness.run.result.shapes
-        tie = run.result.shapes != base.result.shapes and witness.unchanged is not None
-        tie = tie and witness.unchanged.shapes == own  # type: ignore[union-attr]
+        tie = run.result.shapes != base.result.shapes
+        tie = tie and witness.unchanged is not None and witness.unchanged.shapes == own
         return None if tie and any(r.shapes != own for r in witness.noisy()) else failure(reason)
 
     def left(differences: list[_Difference]) -> list[_Difference]:

@@ -1,12 +1,14 @@
 """What was found on one target: a step for each judged call, and the failures among them."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..._calls.observers import unobserved
 from ..._proofs import Expected, Verdict, expect
-from ..recordings.capture import Capture
+from ..recordings.capture import Capture, parts
 
 DRIFT = "drift"
 """The ``op`` of a failure that lies in the end result and in no operation."""
@@ -36,8 +38,8 @@ class Step:
     """A few values of the result, by which two runs are compared along the way."""
     rounds: bool
     """False where every value had to be exact, as in a look-up."""
-    unjudged: int
-    """How many values lie outside the range where the bounds hold."""
+    unbounded: int
+    """How many values have no bound, as an index that a near tie decides."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Row:
     nonfinite: dict[str, str] = field(default_factory=dict)
     """Where ``"NaN"`` and ``"infinity"`` first appear."""
     notes: list[str] = field(default_factory=list)
+    unjudged: Counter[str] = field(default_factory=Counter)
+    """How many operations or values were not judged, by the words that say why."""
     evidence: Capture | None = field(default=None, repr=False, compare=False)
     """The first call that failed."""
 
@@ -98,12 +102,9 @@ class Row:
         """The step whose error came nearest to its bound, or went furthest past it."""
         return max(self.steps, key=lambda step: step.verdict.ratio, default=None)
 
-    @property
-    def unjudged(self) -> int:
-        return sum(step.unjudged for step in self.steps)
-
     def add(self, step: Step, call: Capture) -> None:
         self.steps.append(step)
+        self.unjudged["values were not judged, since no bound holds for them"] += step.unbounded
         for kind, operand in step.nonfinite.items():
             where = f"step {step.number}, {step.op}{step.layer and ' in '}{step.layer}"
             source = f"before {where}, whose {operand} holds it" if operand else f"at {where}"
@@ -118,31 +119,32 @@ class Row:
 
 
 def reference(call: Capture) -> Expected:
-    return expect(call.op, (), call.arguments)
+    with unobserved():
+        return expect(call.operation.name, *call.operation.from_names(call.settings | call.arrays))
 
 
-def judge(number: int, call: Capture, expected: Expected | None = None) -> Step:
-    expected = expected or reference(call)
-    verdict = expected.judge(call.result)
-    if call.fault:
-        verdict = Verdict(False, np.inf, reason=call.fault)
-    with np.errstate(all="ignore"):
-        return Step(
-            number,
-            call.target,
-            call.op,
-            call.kernel,
-            call.layer,
-            call.location,
-            {name: call.arguments[name].shape for name in call.layouts},
-            expected.dtype.name,
-            verdict,
-            _relative_error(call.result, expected) if verdict.ok else 0.0,
-            _nonfinite(call),
-            sample(call.result),
-            bool(np.any(expected.bound)),
-            int(np.sum(np.isinf(expected.bound) & ~np.isnan(expected.value))),
-        )
+@np.errstate(all="ignore")
+def judge(number: int, call: Capture, expected: Expected) -> Step:
+    verdict = (
+        Verdict(False, np.inf, reason=call.fault) if call.fault else expected.judge(call.result)
+    )
+    due = (expected,)
+    results = parts(call.result)
+    return Step(
+        number, call.target, call.operation.name, call.kernel, call.layer, call.location,
+        shapes={name: x.shape for name, x in call.arrays.items()},
+        dtype=min(due, key=lambda part: part.dtype.kind in "biu").dtype.name,
+        verdict=verdict,
+        error=max(map(_relative_error, results, due)) if verdict.ok else 0.0,
+        nonfinite={
+            kind: next((name for name, x in call.arrays.items() if test(x).any()), "")
+            for kind, test in KINDS.items()
+            if any(test(x).any() for x in results)
+        },
+        sample=sample(results[0]),
+        rounds=any(np.any(part.bound) for part in due),
+        unbounded=sum(int(np.sum(np.isinf(part.bound) & ~np.isnan(part.value))) for part in due),
+    )  # fmt: skip
 
 
 def sample(x: np.ndarray) -> np.ndarray:
@@ -158,13 +160,3 @@ def _relative_error(result: np.ndarray, expected: Expected) -> float:
     judged = np.isfinite(error) & np.isfinite(expected.bound)
     scale = np.max(np.abs(expected.value), where=judged, initial=0)
     return min(float(np.max(error, where=judged, initial=0) / scale), 1.0) if scale else 0.0
-
-
-def _nonfinite(call: Capture) -> dict[str, str]:
-    if np.isfinite(call.result).all():
-        return {}
-    return {
-        kind: next((name for name in call.layouts if test(call.arguments[name]).any()), "")
-        for kind, test in KINDS.items()
-        if test(call.result).any()
-    }

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._backends.targets import Placement
-from ..._base.types import Array
 from ..._calls.observers import Call, observe
 from ..recordings.call_site import describe
-from ..recordings.capture import Capturer, operands
+from ..recordings.capture import Capturer, Result
 from .end_result import EndResult
-from .findings import KINDS, Row, judge
-from .target_selection import effort, is_slow, too_slow
+from .findings import KINDS, Row, judge, reference
+from .target_selection import effort, too_slow
 from .user_function import UserFunction
 
 
@@ -24,6 +23,8 @@ class Run:
     row: Row
     place: Placement
     result: EndResult
+    work: int
+    """What its operations would cost in pure Python."""
 
 
 class _TooSlow(BaseException):
@@ -34,41 +35,43 @@ def run(
     function: UserFunction, row: Row, place: Placement, advance: Callable[[], None]
 ) -> Run | None:
     """Fill in a target's row. Give None, and the reason in the row, if it cannot be checked."""
-    unread, foreign, work, under_way = 0, 0, 0, ""
+    work, under_way = 0, ""
     own, older, lock = threading.current_thread(), threading.enumerate(), threading.Lock()
 
-    def watch(call: Call, proceed: Callable[[], Array]) -> Array:
-        nonlocal unread, foreign, work, under_way
-        thread = threading.current_thread()
+    def watch(call: Call, proceed: Callable[[], Result]) -> Result:
+        nonlocal work, under_way
+        thread, here = threading.current_thread(), call.target == row.target
         # A thread that was there before may be busy with something else.
-        if thread is not own and (thread in older or call.target != row.target):
-            foreign += call.target == row.target
+        if thread is not own and (thread in older or not here):
+            row.unjudged["operations ran in older threads, and were not judged"] += here
             return proceed()
-        if is_slow(row) and call.target == row.target:
-            work += effort(call.op, {name: x.shape for name, x in operands(call).items()})
-            if reason := too_slow(row, work=work):
-                raise _TooSlow(reason)
+        work += effort(call.operation, call.arguments)
+        if here and (reason := too_slow(row, work=work)):
+            raise _TooSlow(reason)
         under_way = f"step {len(row.steps) + 1}, {call.op}, raised "
         result, captured = capture(call, proceed)
         under_way = ""
-        with lock:
-            if captured is None:
-                unread += 1
-            else:
-                row.add(judge(len(row.steps) + 1, captured), captured)
         advance()
+        if captured is None:
+            row.unjudged["operations were traced, so they had no values to judge"] += 1
+            return result
+        try:
+            expected = reference(captured)
+        except Exception as error:
+            why = f"calls of {call.op} were not judged: its reference raised {describe(error)}"
+            row.unjudged[why] += 1
+        else:
+            with lock:
+                row.add(judge(len(row.steps) + 1, captured, expected), captured)
         return result
 
     try:
-        copy = function.on(place)
-        capture = Capturer(copy.layers)
+        call, layers = function.on(place)
+        capture = Capturer(layers)
         with observe(watch, all_threads=True):
-            result = EndResult(copy.call())
-    except _TooSlow as reason:
-        row.not_checked = str(reason)
-        return None
-    except Exception as error:
-        row.not_checked = under_way + describe(error)
+            result = EndResult(call())
+    except (Exception, _TooSlow) as error:
+        row.not_checked = str(error) if type(error) is _TooSlow else under_way + describe(error)
         return None
 
     used = {step.target for step in row.steps} or {leaf.target for leaf in result.values()} - {""}
@@ -81,14 +84,10 @@ def run(
         )
         row.steps, row.failures, row.nonfinite = [], [], {}
         return None
-    if unread:
-        row.notes.append(f"{unread} operations were traced, so they had no values to judge")
-    if foreign:
-        row.notes.append(f"{foreign} operations ran in older threads, and were not judged")
     if result.opaque:
         row.notes.append(f"not compared: {', '.join(result.opaque[:5])}")
     for kind, test in KINDS.items():
         for name, leaf in result.items():
             if not leaf.discrete and np.any(test(leaf.values)):
                 row.nonfinite.setdefault(kind, f"in {name}; no operation returned one")
-    return Run(row, place, result)
+    return Run(row, place, result, work)

@@ -1,12 +1,14 @@
-"""Findings as text, as HTML and as a plot."""
+"""What the user sees: findings as text, as HTML and as a plot, and a progress bar."""
 
 import io
+import sys
 from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
 
 import numpy as np
 from rich.console import Console, Group, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -92,8 +94,7 @@ def _remarks(rows: list[Row]) -> list[str]:
     for row in rows:
         found = [f"not checked: {row.not_checked}"] if row.not_checked else []
         found += [f"{kind} first appears {where}" for kind, where in row.nonfinite.items()]
-        if row.unjudged:
-            found.append(f"{row.unjudged:,} values were not judged: no bound holds there")
+        found += [f"{count:,} {what}" for what, count in row.unjudged.items() if count]
         for remark in (*found, *row.notes):
             remarks.setdefault(remark, []).append(_label(row))
     return [f"{', '.join(labels)}: {remark}" for remark, labels in remarks.items()]
@@ -132,3 +133,18 @@ def plot(rows: list[Row], path: PathLike | None) -> "Figure":
     if path is not None:
         figure.savefig(path)
     return figure
+
+
+def progress_bar() -> Progress:
+    """A bar on standard error that shows on a terminal only, and leaves nothing behind."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        console=Console(stderr=True, force_jupyter=False),
+        disable=not (sys.stderr and sys.stderr.isatty()),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )

@@ -1,8 +1,9 @@
 """What a cross-check or a replay found."""
 
 import math
-from dataclasses import dataclass, field, fields
-from typing import Any
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group
 
@@ -10,6 +11,9 @@ from ..._base.tensor_files import PathLike
 from ..recordings.writer import Writer
 from . import render
 from .findings import Failure, Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(repr=False)
@@ -61,40 +65,31 @@ class Report:
     def _repr_html_(self) -> str:
         return self._page().html()
 
-    def plot(self, path: PathLike | None = None) -> Any:
+    def plot(self, path: PathLike | None = None) -> "Figure":
         """A matplotlib figure of error over bound along the run, also saved if a path is given."""
         return render.plot(self.rows, path)
 
     def save_failure(self, path: PathLike) -> None:
         """Write the first operation that failed as a recording of its own, for a bug report."""
-        rows = [row for row in self.rows if row.evidence]
-        if not rows:
+        row = min(self.rows, key=lambda row: (row.evidence and row.failures[0].step) or math.inf)
+        if not row.evidence:
             raise ValueError("save_failure: no operation failed")
-        row = min(rows, key=lambda row: row.failures[0].step or 0)
-        assert row.evidence is not None
-        with Writer(path) as writer:
+        with closing(Writer(path)) as writer:
             writer.add(row.evidence)
+            if writer.omitted:
+                raise ValueError("save_failure: the call is past the limits of a recording")
             writer.commit(self.environment if row.recorded else None)
 
     def to_dict(self) -> dict[str, Any]:
         """The report in values that strict JSON can hold; NaN and infinity become strings."""
+        names = "target recorded status not_checked drift baseline nonfinite notes"
         rows = [
-            {
-                "target": row.target,
-                "recorded": row.recorded,
-                "status": row.status,
-                "not_checked": row.not_checked,
-                "operations": len(row.steps),
-                "worst_ratio": row.worst and row.worst.verdict.ratio,
-                "drift": row.drift,
-                "baseline": row.baseline,
-                "unjudged_values": row.unjudged,
-                "nonfinite": row.nonfinite,
-                "notes": row.notes,
-            }
+            {name: getattr(row, name) for name in names.split()}
+            | {"operations": len(row.steps), "not_judged": +row.unjudged}
+            | {"worst_ratio": row.worst and row.worst.verdict.ratio}
             for row in self.rows
         ]
-        failures = [{f.name: getattr(x, f.name) for f in fields(x)} for x in self.failures]
+        failures = [vars(failure) for failure in self.failures]
         about = {"notes": self.notes, "environment": self.environment}
         return _plain({"ok": self.ok, "targets": rows, "failures": failures, **about})
 

@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import ml_dtypes
 import numpy as np
 
 from ..._backends.targets import placement_of
-from ..._backends.transfer import from_host
+from ..._backends.transfer import from_host, to_host
 from ..._base.dtypes import COMPLEXES, FLOATS, HALVES, widest
 from ..._base.types import Array
 from ..._calls.observers import Call, observe
-from ..recordings.capture import read
+from ..recordings.capture import Result, map_parts, parts, readable
 from .end_result import EndResult
 from .findings import sample
 from .judged_run import Run
@@ -98,25 +98,25 @@ class Witness:
             spared = whole or is_exact(x) or (in_layer and self.run.row.steps)
             return x if spared else np.asarray(x * factors(x))
 
-        def disturbed(op: str, x: Array, host: np.ndarray) -> Array:
-            if is_exact(host):
+        def disturbed(op: str, x: Array) -> Array:
+            if is_exact(host := to_host(x)):
                 return x
             noisy = x * from_host(factors(host, op), placement_of(x), copy=False)
             return np.asarray(noisy) if isinstance(noisy, np.generic) else noisy
 
-        def disturb(call: Call, proceed: Callable[[], Array]) -> Array:
-            result = call.library.backend.finish(proceed())
+        def disturb(call: Call, proceed: Callable[[], Result]) -> Result:
+            result = map_parts(call.library.backend.finish, proceed())
             # Noise must not get into a trace, which a compiler would keep.
-            if (host := read(result)) is None:
+            if not (hosts := readable(parts(result))):
                 return result
-            samples.append(sample(host))
-            return disturbed(call.op, result, host)
+            samples.append(sample(hosts[0]))
+            return map_parts(partial(disturbed, call.op), result)
 
         with observe(disturb):
             return self._rerun(shake)
 
     def _rerun(self, change: Change | None) -> EndResult | None:
         try:
-            return EndResult(self.function.on(self.run.place, change).call())
+            return EndResult(self.function.on(self.run.place, change)[0]())
         except Exception:
             return None

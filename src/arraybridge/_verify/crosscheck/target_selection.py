@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from ..._backends.loading import TargetError
 from ..._backends.registry import LIST_BACKEND
 from ..._backends.targets import Placement, resolve, survey
+from ..._calls.definition import Definition
 from .findings import Row
-
-Shapes = Mapping[str, tuple[int, ...]]
 
 # Pure Python gets through about this much in a second or two.
 _VALUES, _WORK = 250_000, 20_000_000
@@ -37,38 +36,18 @@ def choose(
     return list(chosen.values()), []
 
 
-def is_slow(row: Row) -> bool:
-    return row.target == LIST_BACKEND
-
-
 def too_slow(row: Row, *, values: int = 0, work: int = 0) -> str:
     """The reason why a target is spared this many values or multiply-adds, or ``""``."""
     for amount, limit, unit in (values, _VALUES, "values"), (work, _WORK, "multiply-adds"):
         limit *= _PATIENCE if row.named else 1
-        if is_slow(row) and amount > limit:
+        if row.target == LIST_BACKEND and amount > limit:
             return f"too slow for {amount:,} {unit}; its limit is {limit:,}"
     return ""
 
 
-def effort(op: str, shapes: Shapes) -> int:
-    """Roughly what a call costs in pure Python, counted in multiply-adds."""
-    if op == "attention":
-        return math.prod(shapes["q"][:-1]) * shapes["k"][-2] * (2 * shapes["q"][-1] + 50)
-    product = op in ("matmul", "linear", "quantized_linear")
-    each = 5 + next(iter(shapes.values()))[-1] if product else 50
-    return math.prod(result_shape(op, shapes)) * each
-
-
-def result_shape(op: str, shapes: Shapes) -> tuple[int, ...]:
-    """The shape of the right answer to a checked call."""
-    first, *others = shapes.values()
-    if op == "matmul":
-        (second,) = others
-        rank = max(len(first), len(second))
-        pairs = zip(*[(1,) * (rank - len(s)) + s for s in (first, second)], strict=True)
-        stack = [m if n == 1 else n for m, n in pairs][:-2]
-        return (*stack, *first[-2:-1], *second[1:][-1:])
-    if op == "embedding":
-        return (*first, shapes["table"][1])
-    last = {"linear": ("weight", 1), "quantized_linear": ("codes", 0), "attention": ("v", -1)}
-    return (*first[:-1], shapes[last[op][0]][last[op][1]]) if op in last else first
+def effort(operation: Definition, arguments: Mapping[str, object]) -> int:
+    """Roughly what a call costs in pure Python, where other arithmetic is five times as slow."""
+    args, kwargs = operation.from_names(arguments)
+    if work := operation.work(*args, **kwargs):
+        return work.multiply_adds + 5 * max(work.flops - 2 * work.multiply_adds, 0)
+    return 50 * sum(math.prod(getattr(x, "shape", [0])) for x in arguments.values())

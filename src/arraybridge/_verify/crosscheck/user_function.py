@@ -6,7 +6,6 @@ import inspect
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -30,14 +29,6 @@ _LARGE = 10_000_000
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
-@dataclass
-class Copy:
-    """A copy that may be run once."""
-
-    call: Callable[[], object]
-    layers: list[Module]
-
-
 class UserFunction:
     def __init__(self, fn: object, args: tuple[object, ...]) -> None:
         keywords: dict[str, object] = {}
@@ -46,9 +37,7 @@ class UserFunction:
         if inspect.ismethod(fn) and isinstance(fn.__self__, Module):
             fn, args = fn.__func__, (fn.__self__, *args)
         if not callable(fn):
-            raise TypeError(
-                f"crosscheck: fn must be a function or a layer, not {type(fn).__name__}"
-            )
+            raise TypeError(f"crosscheck: fn must be a function or a layer, not {type(fn)}")
         self.parts: dict[str, Any] = {"fn": fn, "args": args, "keywords": keywords}
 
         arrays = inventory(self.parts).arrays
@@ -80,8 +69,10 @@ class UserFunction:
             return f"{fn.__code__.co_filename}:{fn.__code__.co_firstlineno}"
         return call_site.location()
 
-    def on(self, place: Placement, change: Change | None = None) -> Copy:
-        """A copy on a target. It shares no array with the original, since a run may write."""
+    def on(
+        self, place: Placement, change: Change | None = None
+    ) -> tuple[Callable[[], object], list[Module]]:
+        """A copy on a target, to call once, and its layers. It shares no array with ours."""
         if self.values > _LARGE:
             gc.collect()  # a cycle may hold the last copy, and the collector cannot see its size
         owned = self._in_layers() if change else set()
@@ -101,12 +92,11 @@ class UserFunction:
         parts = rebuild(parts, _fresh_generator)
 
         def call() -> object:
-            with place.library.backend.device_scope(
-                from_host(np.zeros(1, bool), place, copy=False)
-            ):
+            beside = from_host(np.zeros(1, bool), place, copy=False)
+            with place.library.backend.device_scope(beside):
                 return parts["fn"](*parts["args"], **parts["keywords"])
 
-        return Copy(call, _outermost_layers(parts))
+        return call, _outermost_layers(parts)
 
     def _adopt(self, numbers: list[Any], place: Placement) -> Array:
         """A list takes the floating dtype of the arrays beside it, as in an operation."""

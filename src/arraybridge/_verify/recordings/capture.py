@@ -3,52 +3,58 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from ..._backends.registry import is_array
 from ..._backends.targets import target_of
 from ..._backends.transfer import to_host
-from ..._base.types import Array
+from ..._base.types import Array, T
+from ..._calls.definition import Definition
 from ..._calls.observers import Call
+from ..._calls.plan import PORTABLE
 from ..._layers.tree import Module
 from . import call_site
 from .memory_layout import Layout, layout_of
 
+U = TypeVar("U")
+Result = Array | tuple[Array, ...]
+
+
+def parts(result: T | tuple[T, ...]) -> tuple[T, ...]:
+    """The arrays of an operation's result, which is one array or a tuple of them."""
+    return result if isinstance(result, tuple) else (result,)
+
+
+def map_parts(function: Callable[[T], U], result: T | tuple[T, ...]) -> U | tuple[U, ...]:
+    return tuple(map(function, result)) if isinstance(result, tuple) else function(result)
+
 
 @dataclass(frozen=True)
 class Capture:
-    op: str
-    arguments: dict[str, Any]
-    """By name: the operands as host arrays or None, and the settings."""
+    operation: Definition
+    arrays: dict[str, np.ndarray]
+    settings: dict[str, object]
+    """All other arguments by name, with None for an absent operand."""
     layouts: dict[str, Layout]
-    """One for each array among the arguments."""
-    result: np.ndarray
+    result: np.ndarray | tuple[np.ndarray, ...]
     target: str
     kernel: str
     layer: str
     location: str
-    fault: str = ""
+    fault: str
     """What the kernel did wrong apart from the values that it returned."""
 
 
-def named_arguments(call: Call) -> dict[str, Any]:
-    return call.arguments
-
-
-def operands(call: Call) -> dict[str, Array]:
-    roles = call.operation.operands
-    return {name: x for name, x in named_arguments(call).items() if name in roles and x is not None}
-
-
-def read(x: Array) -> np.ndarray | None:
-    """An array on the host, or None for one that has no values, as under a compiler."""
+def readable(arrays: Sequence[Array]) -> list[np.ndarray]:
+    """Arrays on the host, or none at all if one has no values, as under a compiler."""
     try:
-        return to_host(x)
+        return [to_host(x) for x in arrays]
     except MemoryError:
         raise
     except Exception:  # each library refuses in its own way
-        return None
+        return []
 
 
 class Capturer:
@@ -59,46 +65,45 @@ class Capturer:
         self._local = threading.local()
         """By operation, this thread's last result, which the next call must leave alone."""
 
-    def __call__(self, call: Call, proceed: Callable[[], Array]) -> tuple[Array, Capture | None]:
+    def __call__(self, call: Call, proceed: Callable[[], Result]) -> tuple[Result, Capture | None]:
         """Run a call. Give its result, and its capture unless its arrays cannot be read."""
-        before, layouts = {}, {}
-        for name, x in operands(call).items():
-            if (host := read(x)) is None:
-                return proceed(), None
-            before[name], layouts[name] = np.array(host), layout_of(host)
-        last = vars(self._local)
-        earlier = read(last.pop(call.op)) if call.op in last else None
+        given = {name: x for name, x in call.arguments.items() if is_array(x)}
+        if not (hosts := dict(zip(given, readable([*given.values()]), strict=False))):
+            return proceed(), None
+        before = {name: np.array(x) for name, x in hosts.items()}
+        earlier = readable(vars(self._local).pop(call.op, ()))
         # A lazy result would otherwise be computed again for every operation that follows it.
-        result = call.library.backend.finish(proceed())
-        if (host := read(result)) is None:
+        result = map_parts(call.library.backend.finish, proceed())
+        if not (results := readable(parts(result))):
             return result, None
-        fault = misconduct(call, before, result)
-        if not fault and call.library.backend.writable(result):
-            last[call.op] = result
-            if earlier is not None and np.may_share_memory(host, earlier):
-                fault = "the kernel wrote over its previous result"
-        place = self._layers.innermost(), call_site.location()
-        arguments = named_arguments(call) | before
+
+        now = {name: to_host(x) for name, x in given.items()}
+        elsewhere = {target_of(x) for x in parts(result)} - {call.target}
+        faults = [f"the result is on {target}, not on {call.target}" for target in elsewhere]
+        faults += [f"the kernel changed its input {n}" for n in now if not _same(before[n], now[n])]
+        # A body says what its operation is, and that may be a view.
+        if call.kernel != PORTABLE and all(map(call.library.backend.writable, parts(result))):
+            shared = [(f"the result shares memory with the input {n}", x) for n, x in now.items()]
+            shared += [("the kernel wrote over its previous result", x) for x in earlier]
+            faults += [why for why, x in shared for y in results if np.may_share_memory(x, y)]
+            vars(self._local)[call.op] = parts(result)
+
+        copies = tuple(map(np.array, results))
         return result, Capture(
-            call.op, arguments, layouts, np.array(host), call.target, call.kernel, *place, fault
+            call.operation,
+            before,
+            {name: x for name, x in call.arguments.items() if name not in given},
+            {name: layout_of(x) for name, x in hosts.items()},
+            copies if isinstance(result, tuple) else copies[0],
+            call.target,
+            call.kernel,
+            self._layers.innermost(),
+            call_site.location(),
+            faults[0] if faults else "",
         )
-
-
-def misconduct(call: Call, before: dict[str, Any], result: Array) -> str:
-    """Say so if a call wrote to an operand, or did not return a new array beside them."""
-    if (found := target_of(result)) != call.target:
-        return f"the result is on {found}, not on {call.target}"
-    mutable = to_host(result) if call.library.backend.writable(result) else None
-    for name, x in operands(call).items():
-        if not _same(before[name], now := to_host(x)):
-            return f"the kernel changed its input {name}"
-        if mutable is not None and np.may_share_memory(mutable, now):
-            return f"the result shares memory with the input {name}"
-    return ""
 
 
 def _same(old: np.ndarray, new: np.ndarray) -> bool:
     if old.dtype != new.dtype or old.dtype.kind == "c":
         return np.array_equal(old, new, equal_nan=True)
-    bits = f"u{old.itemsize}"
-    return np.array_equal(old.view(bits), new.view(bits))
+    return np.array_equal(old.view(f"u{old.itemsize}"), new.view(f"u{old.itemsize}"))

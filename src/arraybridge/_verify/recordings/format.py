@@ -36,6 +36,27 @@ def tensor_name(dtype: str, data: np.ndarray) -> str:
     return f"{dtype}-{hashlib.sha256(data.data).hexdigest()[:24]}"
 
 
+def encode(setting: object) -> object:
+    """A setting for JSON, where an array stands for a tuple. Other types raise `TypeError`."""
+    setting = setting.item() if isinstance(setting, np.generic) else setting
+    if type(setting) is tuple:
+        return [encode(item) for item in setting]
+    if type(setting) is list:
+        return {"list": encode(tuple(setting))}
+    if type(setting) is dict:
+        return {"dict": encode(tuple(setting.items()))}
+    if setting is None or type(setting) in (bool, int, float, str):
+        return setting
+    raise TypeError(f"a recording cannot hold a {type(setting).__name__}")
+
+
+def decode(value: object) -> object:
+    if isinstance(value, dict):
+        ((kind, items),) = value.items()
+        return {"list": list, "dict": dict}[kind](decode(items))
+    return tuple(map(decode, value)) if isinstance(value, list) else value
+
+
 def printable(text: str) -> str:
     """Text from a file or an exception, with no control character left to drive a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -29,10 +29,6 @@ def memory_order(strides: tuple[int, ...]) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
-def inverse(order: list[int]) -> tuple[int, ...]:
-    return tuple(order.index(axis) for axis in range(len(order)))
-
-
 def lay_out(values: np.ndarray, layout: Layout, place: Placement) -> Array:
     """A copy of ``values`` on a target, as a view with the same order, gaps and repeats."""
     if values.size <= 1:
@@ -58,7 +54,7 @@ def lay_out(values: np.ndarray, layout: Layout, place: Placement) -> Array:
         if shape != dense.shape:
             x = x[window]
         if order != sorted(order):
-            x = xp.permute_dims(x, inverse(order))
+            x = xp.permute_dims(x, tuple(np.argsort(order).tolist()))
         if flipped:
             x = xp.flip(x, axis=flipped)
         return x if core.shape == values.shape else xp.broadcast_to(x, values.shape)

@@ -4,13 +4,12 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from ..._base.tensor_files import PathLike
-from ..._base.types import Array
 from ..._calls.observers import Call, observe
 from .call_site import describe
-from .capture import Capturer
+from .capture import Capturer, Result
 from .writer import Writer
 
 
@@ -19,14 +18,15 @@ class Recorder:
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
-        self.broken: BaseException | None = None
+        self._broken: BaseException | None = None
         """What stopped a write. The recorded code may have swallowed it."""
+        self._error: BaseException | None = None
         self._capture = Capturer()
         self._lock = threading.Lock()
         self._process: int | None = os.getpid()
 
-    def __call__(self, call: Call, proceed: Callable[[], Array]) -> Array:
-        if self._process != os.getpid() or self.broken:
+    def __call__(self, call: Call, proceed: Callable[[], Result]) -> Result:
+        if self._process != os.getpid() or self._broken:
             return proceed()
         with self._lock:
             full = self._process is None or self.writer.full
@@ -36,22 +36,27 @@ class Recorder:
                 if self._process is not None:  # another thread may have ended the block
                     self.writer.add(captured)
             except BaseException as error:
-                self.broken = error
+                self._broken = error
                 raise
         return result
 
-    def finish(self, error: str = "") -> None:
+    def note_ending(self, error: BaseException) -> BaseException | None:
+        """Keep the exception that ended the code, and give it back unless it is a clean exit."""
+        self._error = None if isinstance(error, SystemExit) and not error.code else error
+        return self._error
+
+    def finish(self) -> None:
         if self._process != os.getpid():  # a forked child is leaving the block
             return
         with self._lock:
             self._process = None
-        if self.broken:
-            raise self.broken
-        self.writer.commit(error=error)
+        if self._broken:
+            raise self._broken
+        self.writer.commit(error="" if self._error is None else describe(self._error))
         if self.writer.omitted:
             warnings.warn(
                 f"record: {self.writer.omitted:,} operations are not in {self.writer.path}: "
-                "they were traced by a compiler, or past the limits of a recording",
+                "they were traced by a compiler, or are past the limits of a recording",
                 stacklevel=4,
             )
 
@@ -64,13 +69,13 @@ def record(path: PathLike, *, all_threads: bool = False) -> Iterator[Recorder]:
     up to there and names the exception; after Ctrl-C or a failed write, the path stays as it was.
     Only this thread's operations are stored, unless ``all_threads`` is set.
     """
-    with Writer(path) as writer:
+    with closing(Writer(path)) as writer:
         recorder = Recorder(writer)
         try:
             with observe(recorder, all_threads=all_threads):
                 yield recorder
         except (Exception, SystemExit) as error:
-            clean = isinstance(error, SystemExit) and not error.code
-            recorder.finish("" if clean else describe(error))
+            recorder.note_ending(error)
+            recorder.finish()
             raise
         recorder.finish()

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ... import __version__
 from ..._backends.loading import specs
 from ..._base.tensor_files import STORED_DTYPES, PathLike, replacing
 from . import format
-from .capture import Capture
+from .capture import Capture, map_parts, parts
 from .memory_layout import layout_of, memory_order
 
 _CODES = {name: code for code, name in STORED_DTYPES.items()}
@@ -43,16 +43,13 @@ class Writer:
             self._data = tempfile.TemporaryFile(dir=self.path.parent, buffering=0)  # noqa: SIM115
             self._lines = tempfile.TemporaryFile(dir=self.path.parent, buffering=0)  # noqa: SIM115
         self._tensors: dict[str, _Stored] = {}
-        self._matrices: set[tuple[Any, ...]] = set()
+        self._matrices: set[tuple[object, ...]] = set()
         self._digest = hashlib.sha256()
         self.calls = 0
         self.omitted = 0
         """Calls that ran, but had no values to read or were past the format's limits."""
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._data.close()
         self._lines.close()
 
@@ -62,27 +59,35 @@ class Writer:
         return self.calls >= format.MAX_CALLS or room < format.MAX_LINE
 
     def add(self, call: Capture | None) -> None:
-        arrays = [call.result, *(call.arguments[name] for name in call.layouts)] if call else []
-        if call is None or self.full or not all(format.fits(x.shape) for x in arrays):
-            self.omitted += 1
-            return
         with _writing(self.path):
-            entry = {
-                "op": call.op,
-                **{name: getattr(call, name)[-format.MAX_TEXT :] for name in format.TEXTS},
-                "arrays": {
-                    name: self._store(call.arguments[name]) | layout._asdict()
-                    for name, layout in call.layouts.items()
-                },
-                "settings": {k: v for k, v in call.arguments.items() if k not in call.layouts},
-                "result": self._store(call.result),
-            }
-            line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
+            line = self._line(call) if call and not self.full else b""
+            if not 0 < len(line) <= format.MAX_LINE:
+                self.omitted += 1
+                return
             _write_all(self._lines, memoryview(line))
         self._digest.update(line)
         self.calls += 1
 
-    def _store(self, x: np.ndarray) -> dict[str, Any]:
+    def _line(self, call: Capture) -> bytes:
+        """Store a call's arrays, and give its line, which is empty if the format cannot hold it."""
+        try:
+            settings = {name: format.encode(value) for name, value in call.settings.items()}
+        except TypeError:
+            return b""
+        if not all(format.fits(x.shape) for x in (*parts(call.result), *call.arrays.values())):
+            return b""
+        entry = {
+            "op": call.operation.name,
+            **{name: getattr(call, name)[-format.MAX_TEXT :] for name in format.TEXTS},
+            "arrays": {
+                k: self._store(x) | call.layouts[k]._asdict() for k, x in call.arrays.items()
+            },
+            "settings": settings,
+            "result": map_parts(self._store, call.result),
+        }
+        return json.dumps(entry, separators=(",", ":")).encode() + b"\n"
+
+    def _store(self, x: np.ndarray) -> dict[str, object]:
         """Store an array in the order of its memory, so that its views share one tensor."""
         order, dtype = memory_order(layout_of(x).strides), x.dtype.name
         dense = x.transpose(order)
@@ -109,16 +114,15 @@ class Writer:
         tensors = self._tensors | {format.CALLS: _Stored("uint8", (size,), self._lines, 0, size)}
         # The widest types go first, which leaves every tensor aligned.
         names = sorted(tensors, key=lambda name: -np.dtype(tensors[name].dtype).itemsize)
-        header: dict[str, Any] = {
-            "__metadata__": {
-                "format": format.FORMAT,
-                "version": str(format.VERSION),
-                "environment": json.dumps(environment or this_environment()),
-                "calls_sha256": self._digest.hexdigest(),
-                "omitted": str(self.omitted),
-                "error": error.encode(errors="replace").decode()[: format.MAX_TEXT],
-            }
+        metadata = {
+            "format": format.FORMAT,
+            "version": str(format.VERSION),
+            "environment": json.dumps(environment or this_environment()),
+            "calls_sha256": self._digest.hexdigest(),
+            "omitted": str(self.omitted),
+            "error": error.encode(errors="replace").decode()[: format.MAX_TEXT],
         }
+        header: dict[str, object] = {"__metadata__": metadata}
         end = 0
         for name in names:
             dtype, shape, _, _, size = tensors[name]
@@ -150,15 +154,10 @@ def _writing(path: Path) -> Iterator[None]:
 
 def this_environment() -> dict[str, str]:
     """The platform, and the version of each array library that is in use."""
-    found = {
-        "arraybridge": __version__,
-        "python": platform.python_version(),
-        "platform": platform.platform(),
-    }
-    for spec in specs().values():
-        if version := version_of(spec.package):
-            found.setdefault(spec.package, version)
-    return found
+    python, system = platform.python_version(), platform.platform()
+    versions = {spec.package: version_of(spec.package) for spec in specs().values()}
+    in_use = {package: version for package, version in versions.items() if version}
+    return {"arraybridge": __version__, "python": python, "platform": system} | in_use
 
 
 def version_of(package: str) -> str:
