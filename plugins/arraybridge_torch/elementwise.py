@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+import arraybridge as ab
+
 from .modes import HALVES, readable
 
 
@@ -32,4 +34,4 @@ def embedding(ids: Tensor, table: Tensor) -> Any:
     return torch.embedding(table, inside).masked_fill((inside != ids).unsqueeze(-1), math.nan)
 
 
-KERNELS = {"gelu": gelu, "silu": silu, "embedding": embedding}
+KERNELS = {"gelu": gelu, "silu": silu, "embedding": ab.Kernel(embedding, checks_indices=True)}

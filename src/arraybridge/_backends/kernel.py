@@ -27,6 +27,8 @@ class Kernel:
     """The targets that it serves, where a name covers its numbered devices. None is all."""
     narrow_weights: bool = False
     """Whether it reads a half-precision weight under a wider input. If not, it gets a wide copy."""
+    checks_indices: bool = False
+    """Whether it raises `IndexError` for every bad index that it can read, which saves a pass."""
     plugin: str = field(default="", repr=False)
     """Filled in by arraybridge."""
 

@@ -27,6 +27,7 @@ class Plugins:
 
         self.disabled = set(os.environ.get("ARRAYBRIDGE_DISABLE", "").replace(",", " ").split())
         self.broken: dict[str, str] = {}
+        self._owners: dict[int, tuple[object, pluggy.HookImpl]] = {}
         self.manager = pluggy.PluginManager(hooks.PROJECT)
         self.manager.add_hookspecs(hooks)
         # pluggy's own loader stops at the first plugin that raises.
@@ -54,6 +55,7 @@ class Plugins:
                 return list(answer) if isinstance(answer, Iterable) else answer
             table = _Table(answer)
             table.hook = hook
+            self._owners |= {id(kernel): (kernel, hook) for kernel in table.values()}
             return table
         except Exception as error:
             return self.report(hook.plugin_name, error)
@@ -85,7 +87,7 @@ class Plugins:
 
     def listed(self, name: str, kind: type) -> list[Any]:
         """All that plugins list in answer to a hook, first plugin first."""
-        found = []
+        found: list[Any] = []
         for answer in self.ask(name):
             if isinstance(answer, list | tuple) and all(isinstance(x, kind) for x in answer):
                 found += answer
@@ -102,14 +104,17 @@ class Plugins:
         found: dict[str, list[Kernel]] = {}
         wrappers = _wrappers(self.manager.hook.arraybridge_kernels)
         for table in self.ask("arraybridge_kernels", backend=backend):
-            # A table with no origin was made by a wrapper.
-            origins = [table.hook] if isinstance(table, _Table) else wrappers
-            plugin = origins[-1].plugin_name if origins else "arraybridge_kernels"
+            # A wrapper may have made the table, from its own kernels and those of others.
+            hook = table.hook if isinstance(table, _Table) else wrappers[-1] if wrappers else None
+            plugin = hook.plugin_name if hook else "arraybridge_kernels"
             try:
                 for op, kernel in dict(table).items():
-                    found.setdefault(op, []).append(as_kernel(kernel, plugin))
+                    moved = not isinstance(table, _Table) and id(kernel) in self._owners
+                    owner = self._owners[id(kernel)][1].plugin_name if moved else plugin
+                    found.setdefault(op, []).append(as_kernel(kernel, owner))
             except (TypeError, ValueError) as error:
                 self.report(plugin, error)
+        self._owners.clear()
         return found
 
 

@@ -23,7 +23,7 @@ def run_body(operation: Definition, library: Library, settings: Values, *operand
 
 
 def _from_arguments(operation: Definition, library: Library, /, *args: Any, **kwargs: Any) -> Any:
-    return _run(operation, library, *operation.split(*args, **kwargs))
+    return _run(operation, library, *operation.split(*args, **kwargs)[:2])
 
 
 def _run(operation: Definition, library: Library, operands: Values, settings: Values) -> Any:

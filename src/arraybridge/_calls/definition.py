@@ -47,7 +47,7 @@ class Definition:
             raise TypeError(
                 f"operation: {unknown[0]!r} is not one of {', '.join(Options.__annotations__)}"
             )
-        update_wrapper(self, body, updated=())
+        update_wrapper(self, body, updated=())  # type: ignore[arg-type]
         self.body = body
         self.name = options.get("name") or self.__name__
         self.signature = inspect.signature(body)

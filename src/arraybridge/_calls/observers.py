@@ -43,7 +43,9 @@ class Call:
         return [(c.plugin, partial(c.run, *self.operands)) for c in self._plan.candidates]
 
     def run(self) -> Any:
-        result, self.kernel = self._plan.run(self.operands)
+        taken_by: list[str] = []
+        result = self._plan.run(self.operands, taken_by)
+        self.kernel = taken_by[0]
         return result
 
 
@@ -79,7 +81,7 @@ def observe(observer: Observer, *, all_threads: bool = False) -> Iterator[None]:
 def observed(plan: Plan, operands: Values) -> Any:
     """Run a plan inside the observers."""
     if plan.library.backend.tracing() or getattr(_thread, "inside", False) or _inside.get():
-        return plan.run(operands)[0]
+        return plan.run(operands)
     call = Call(plan, operands)
     proceed: Callable[[], Any] = call.run
     for observer in reversed((*_everywhere, *_here.get())):

@@ -49,23 +49,24 @@ class Operation(Definition, Generic[P, R]):
     else:
 
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-            operands, settings = self.split(*args, **kwargs)
-            return self._call(operands, settings)
+            operands, settings, types = self.split(*args, **kwargs)
+            plan = key = None
+            if operands and (name := untraced.backend_name(type(operands[0]))):
+                library = libraries[name]
+                if (described := library.call_key(operands)) is not None:
+                    # The types are there since True equals 1, which the checks refuse as an axis.
+                    key = (self, described, settings, types)
+                    try:
+                        plan = library.known.get(key)
+                    except TypeError:  # a setting is a list or an array, or a size is a symbol
+                        key = None
+            if plan is None:
+                return self._new_call(operands, settings, key)
+            return plan.run(operands) if plan.direct and not watching else _run(plan, operands)
 
-    def _call(self, operands: Values, settings: Values) -> Any:
-        plan = key = None
-        if operands and (name := untraced.backend_name(type(operands[0]))):
-            library = libraries[name]
-            if (described := library.call_key(operands)) is not None:
-                # True equals 1, but the checks refuse it as an axis.
-                key = (self, described, settings, *map(type, settings))
-                try:
-                    plan = library.known.get(key)
-                except TypeError:  # a setting is a list or an array, or a size is a symbol
-                    key = None
-        if plan is None:
-            return self._new_call(operands, settings, key)
-        return _run(plan, operands)
+    def _again(self, operands: Values, settings: Values) -> Any:
+        args, kwargs = self.join(operands, settings)
+        return self(*args, **kwargs)
 
     def _new_call(self, given: Values, settings: Values, key: Hashable | None) -> Any:
         """Convert the operands if need be, then check the call and plan it."""
@@ -76,7 +77,7 @@ class Operation(Definition, Generic[P, R]):
                 return _run(plan, given)
         library, operands = reconcile(self.name, self.roles(len(given)), given)
         if any(old is not new for old, new in zip(given, operands, strict=True)):
-            result = self._call(operands, settings)
+            result = self._again(operands, settings)
             lists = library.name == LIST_BACKEND and not any(map(is_array, given))
             return self._as_lists(library, operands, settings, result) if lists else result
         plan = Plan(self, library, operands, settings)
@@ -100,7 +101,7 @@ class Operation(Definition, Generic[P, R]):
                 for x, number in zip(operands, numbers, strict=True)
             ]
             with unobserved():
-                if float(xp.max(self._call(tuple(sizes), settings))) >= 2.0**63:
+                if float(xp.max(self._again(tuple(sizes), settings))) >= 2.0**63:
                     raise OverflowError(
                         f"{self.name}: these integers' products and sums pass int64; give floats"
                     )
@@ -108,16 +109,13 @@ class Operation(Definition, Generic[P, R]):
 
 
 def _run(plan: Plan, operands: Values) -> Any:
-    if plan.views:
-        operands = plan.viewed(operands)
-    if plan.operation.check_values:
-        args, kwargs = plan.operation.arguments(operands, plan.settings)
-        plan.operation.check_values(*args, **kwargs)
-    result = observed(plan, operands) if watching else plan.run(operands)[0]
+    for position, view in plan.views:
+        operands = (*operands[:position], view(operands[position]), *operands[position + 1 :])
+    result = observed(plan, operands) if watching else plan.run(operands)
     return result if plan.result_view is None else plan.result_view(result)
 
 
-def _types(setting: object) -> Hashable | None:
+def _types(setting: object) -> object:
     """The types in a tuple, which its equality ignores. None if an item could change unseen."""
     if not isinstance(setting, tuple):
         return type(setting) if isinstance(setting, _PLAIN) else None
@@ -182,6 +180,6 @@ def installed() -> dict[str, Operation[..., Any]]:
 def portable(op: "str | Operation[..., Any]", /, *args: Any, **kwargs: Any) -> Any:
     """Run an operation's portable body on checked arguments, for a kernel to repair its result."""
     found = operations[op] if isinstance(op, str) else op
-    operands, settings = found.split(*args, **kwargs)
+    operands, settings, _ = found.split(*args, **kwargs)
     library = library_of(next(x for x in operands if x is not None))
     return run_body(found, library, settings, *operands)

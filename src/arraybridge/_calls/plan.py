@@ -22,16 +22,6 @@ class Candidate:
         self.plugin = plugin
         self.run = run
 
-    def prepare_and_run(self, prepare: Callable[..., Any], *operands: Any) -> Any:
-        """A kernel is prepared only once a call reaches it, since that may compile."""
-        prepared = prepare(*operands)
-        self.run = _decline if prepared is NotImplemented else prepared
-        return self.run(*operands)
-
-
-def _decline(*operands: object) -> object:
-    return NotImplemented
-
 
 class Plan:
     """A call that has passed its checks. It serves later calls too, so it holds no array."""
@@ -48,6 +38,8 @@ class Plan:
         )
         self.views = [(i, changes[name]) for i, name in enumerate(roles) if name in changes]
         self.result_view = changes.get("return")
+        self.direct = not (self.views or self.result_view)
+        """Whether `run` is all that a call has left to do."""
 
         arrays = [x for x in operands if x is not None]
         empty = any(0 in x.shape for x in arrays)
@@ -57,22 +49,48 @@ class Plan:
             for kernel in (() if empty else library.kernels.get(operation.name, ()))
             if label is None or kernel.serves(library.target(label))
         ]
-        body = Candidate(PORTABLE, partial(run_body, operation, library, self.settings))
+        body = Candidate(
+            PORTABLE, self._guarded(partial(run_body, operation, library, self.settings))
+        )
         self.candidates = [*[offer for offer in offers if offer is not None], body]
 
-    def viewed(self, operands: Values) -> Values:
-        """The operands as kernels get them."""
-        changed = [*operands]
-        for position, view in self.views:
-            changed[position] = view(changed[position])
-        return tuple(changed)
-
-    def run(self, operands: Values) -> tuple[Any, str]:
-        """The result, and the plugin whose kernel gave it."""
+    def run(self, operands: Values, taken_by: list[str] | None = None) -> Any:
+        """The result of the first candidate that accepts, whose plugin joins ``taken_by``."""
         for candidate in self.candidates:
             if (result := candidate.run(*operands)) is not NotImplemented:
                 break
-        return result, candidate.plugin
+        if taken_by is not None:
+            taken_by.append(candidate.plugin)
+        return result
+
+    def _prepare(self, candidate: Candidate, prepare: Callable[..., Any], *operands: Any) -> Any:
+        """A kernel is prepared only once a call reaches it, since that may compile."""
+        if (prepared := prepare(*operands)) is NotImplemented:
+            self.candidates = [other for other in self.candidates if other is not candidate]
+            return prepared
+        candidate.run = prepared
+        return prepared(*operands)
+
+    def _guarded(self, run: Callable[..., Any], *, raises: bool = False) -> Callable[..., Any]:
+        """Check values before ``run``, or afterwards to explain an error that it ``raises``."""
+        operation, settings = self.operation, self.settings
+        if (check_values := operation.check_values) is None:
+            return run
+
+        def check(operands: Values) -> None:
+            args, kwargs = operation.arguments(operands, settings)
+            check_values(*args, **kwargs)
+
+        def guarded(*operands: Any) -> Any:
+            if not raises:
+                check(operands)
+            try:
+                return run(*operands)
+            except IndexError:
+                check(operands)
+                raise
+
+        return guarded
 
     def _offer(self, kernel: Kernel, operands: Values) -> Candidate | None:
         """A kernel as a candidate, if its signature can express the call."""
@@ -103,18 +121,20 @@ class Plan:
         if count == len(args) == len(operands) and not any(name in roles for name in kwargs):
             run = partial(entry, **{name: kwargs[name] for name in kwargs if name not in unnamed})
         widened = _same if kernel.narrow_weights else _widening(self.library, roles, operands)
-        candidate = Candidate(kernel.plugin, widened(run))
+        guarded = partial(self._guarded, raises=kernel.checks_indices)
+        taken = [i for i, name in enumerate(roles) if name not in left_out]
+
+        def prepare(*operands: Any) -> Any:
+            if (prepared := widened(run)(*operands)) is NotImplemented:
+                return prepared
+            whole = len(taken) == len(operands)
+            return guarded(
+                widened(prepared if whole else lambda *xs: prepared(*[xs[i] for i in taken]))
+            )
+
+        candidate = Candidate(kernel.plugin, guarded(widened(run)))
         if kernel.prepare:
-            taken = [i for i, name in enumerate(roles) if name not in left_out]
-            prepare_kernel = candidate.run
-
-            def prepare(*operands: Any) -> Any:
-                if (prepared := prepare_kernel(*operands)) is NotImplemented:
-                    return prepared
-                whole = len(taken) == len(operands)
-                return widened(prepared if whole else lambda *xs: prepared(*[xs[i] for i in taken]))
-
-            candidate.run = partial(candidate.prepare_and_run, prepare)
+            candidate.run = partial(self._prepare, candidate, prepare)
         return candidate
 
 

@@ -10,6 +10,7 @@ from .operands import ROLES, Role, RoleName
 Values = tuple[Any, ...]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 """The positional and the keyword arguments of a call."""
+Split = Callable[..., tuple[Values, Values, Values]]
 
 
 def roles_of(
@@ -38,14 +39,14 @@ def roles_of(
 
 def converters(
     op: str, signature: inspect.Signature, operands: Mapping[str, Role]
-) -> tuple[Callable[..., tuple[Values, Values]], Callable[[Values, Values], Arguments]]:
-    """Two functions: from a call's arguments to its operands and settings, and back.
+) -> tuple[Split, Callable[[Values, Values], Arguments]]:
+    """Two functions: from a call's arguments to its operands, settings and their types, and back.
 
     They are compiled from the parameters' names, as a dataclass's methods are, since
     ``Signature.bind`` takes longer than a whole small call. For softmax they are::
 
         def softmax(x, axis=-1, *, where=None):
-            return (x, where), (axis,)
+            return (x, where), (axis,), (type(axis),)
 
         def join(operands, settings):
             (x, where), (axis,) = operands, settings
@@ -62,9 +63,10 @@ def converters(
         listed([p for p in parameters if (p.name in operands) == wanted]) for wanted in (1, 0)
     )
     keywords = ", ".join(f"{p.name!r}: {p.name}" for p in named)
-    scope: dict[str, Any] = {"__name__": __name__}
+    types = "".join(f"__type({p.name}), " for p in parameters if p.name not in operands)
+    scope: dict[str, Any] = {"__name__": __name__, "__type": type}
     exec(
-        f"def split{bare}: return {parts}\n"
+        f"def split{bare}: return {parts}, ({types})\n"
         f"def join(__operands, __settings): {parts} = __operands, __settings; "
         f"return {listed([p for p in parameters if p not in named])}, {{{keywords}}}",
         scope,
