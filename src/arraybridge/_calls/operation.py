@@ -109,8 +109,7 @@ class Operation(Definition, Generic[P, R]):
 
 
 def _run(plan: Plan, operands: Values) -> Any:
-    for position, view in plan.views:
-        operands = (*operands[:position], view(operands[position]), *operands[position + 1 :])
+    operands = plan.viewed(operands)
     result = observed(plan, operands) if watching else plan.run(operands)
     return result if plan.result_view is None else plan.result_view(result)
 

@@ -54,6 +54,12 @@ class Plan:
         )
         self.candidates = [*[offer for offer in offers if offer is not None], body]
 
+    def viewed(self, operands: Values) -> Values:
+        """The operands as kernels get them."""
+        for at, view in self.views:
+            operands = (*operands[:at], view(operands[at]), *operands[at + 1 :])
+        return operands
+
     def run(self, operands: Values, taken_by: list[str] | None = None) -> Any:
         """The result of the first candidate that accepts, whose plugin joins ``taken_by``."""
         for candidate in self.candidates:

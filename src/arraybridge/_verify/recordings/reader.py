@@ -160,7 +160,7 @@ def _obstacle(operation: Definition | None, entry: Entry) -> str:
 def _check_call(operation: Definition, entry: Entry, given: dict[str, object]) -> None:
     """A recorded call is a checked one: the operation must accept it and change nothing."""
     args, kwargs = operation.from_names(given)
-    operands, settings = operation.split(*args, **kwargs)
+    operands, settings, _ = operation.split(*args, **kwargs)
     library, operands = reconcile(entry.op, operation.roles(len(operands)), operands)
     plan = Plan(operation, library, operands, settings)
     checked = given | operation.by_name(plan.viewed(operands), plan.settings)
