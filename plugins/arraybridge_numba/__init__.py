@@ -1,14 +1,12 @@
 """Vectorised, threaded CPU kernels, compiled by Numba, for NumPy arrays and torch tensors."""
 
-from collections.abc import Callable
 from importlib.util import find_spec
-from typing import Any
 
 import arraybridge as ab
 
 
 @ab.hookimpl(trylast=True)
-def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
+def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend not in ("numpy", "torch") or not all(map(find_spec, ("numba", "threadpoolctl"))):
         return {}
     if backend == "numpy":

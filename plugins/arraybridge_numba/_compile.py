@@ -1,86 +1,87 @@
-"""Turn a kernel and the types of its fields into machine code, through Numba's disk cache."""
+"""Turn a kernel and the kinds of its job's fields into machine code."""
 
-import contextlib
-import functools
-import hashlib
-from collections.abc import Callable
-from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+from llvmlite import ir
 from numba import cfunc, types
 from numba.extending import intrinsic
 
-from ._frame import FIELDS, WORKSPACE
-from ._simd import Machine, Pointer, Value, Variable, Walk, emitting
+from ._cache import compile_cached, fingerprint
+from ._compiler_thread import with_numba
+from ._frame import FIELDS
+from ._job import Job, Kernel
+from ._simd import Machine, Pointer, Value, Walk, emitting
 
-Job = SimpleNamespace
-Kernel = Callable[[Job, Value], None]
-Fields = tuple[tuple[str, str, Any], ...]  # name, kind, and a dtype or a constant's value
+
+class Source(NamedTuple):
+    """All that a task's code depends on."""
+
+    kernel: Kernel[Any]
+    job: type[Job]
+    fields: tuple[tuple[str, str, object], ...]
+    """Each field's name, its kind, and its dtype or, for a constant, its value."""
+    machine: Machine
+
 
 _TASK = types.int64(types.int64, types.int64, types.int64, types.int64)
-_sources: dict[int, tuple[Kernel, Fields, Machine]] = {}
+_sources: dict[int, Source] = {}
+_compiled: dict[Source, Any] = {}
 
 
-@functools.cache
-def _package_digest() -> str:
-    """Numba only notices edits to a function's own file, but ours are built from many."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
-def fingerprint(*details: Any) -> str:
-    return hashlib.sha256(repr((_package_digest(), details)).encode()).hexdigest()[:16]
-
-
-def cached(decorator: Callable[..., Any], signature: Any, function: Any, name: str) -> Any:
-    """Compile now, under a name that gives the function cache files of its own."""
-    function.__qualname__ = name
-    # Numba raises RuntimeError if no folder is writable, and OSError if the disk is full.
-    with contextlib.suppress(RuntimeError, OSError):
-        return decorator(signature, cache=True, _nrt=False, error_model="numpy")(function)
-    return decorator(signature, _nrt=False, error_model="numpy")(function)
-
-
-def emit(source: tuple[Kernel, Fields, Machine], builder: Any, arguments: Any) -> Any:
+def emit(source: Source, builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
     """Emit one task: read the fields from the frame, run the kernel and return its flag."""
-    kernel, fields, machine = source
+    machine = source.machine
     with emitting(builder):
-        frame, operands, task, scratch = map(Value, arguments)
-        words, addresses = Pointer(frame, "int64", machine), Pointer(operands, "int64", machine)
-        job = Job(machine=machine, flag=Variable(0))
-        readers: dict[str, Callable[[Value, Any], Any]] = {
+        frame, table, task, scratch = map(Value, arguments)
+        words, addresses = Pointer(frame, "int64", machine), Pointer(table, "int64", machine)
+        readers: dict[str, Callable[[Value, Any], object]] = {
             "constant": lambda word, value: value,
             "int": lambda word, _: word,
             "float": lambda word, _: word.view("float64"),
-            "operand": lambda word, dtype: Pointer(addresses[word], dtype, machine),
-            "shared": lambda word, dtype: Pointer(addresses[WORKSPACE] + word, dtype, machine),
+            "slot": lambda word, dtype: Pointer(addresses[word], dtype, machine),
             "scratch": lambda word, dtype: Pointer(scratch + word, dtype, machine),
             "table": lambda word, dtype: (words + word).view(dtype),
             "walk": lambda word, _: Walk(words + word),
         }
-        for at, (name, kind, detail) in enumerate(fields, FIELDS):
-            setattr(job, name, readers[kind](words[at], detail))
-        kernel(job, task)
+        fields: dict[str, Any] = {
+            name: readers[kind](words[at], detail)
+            for at, (name, kind, detail) in enumerate(source.fields, FIELDS)
+        }
+        job = source.job(**fields)
+        job.enter(machine)
+        source.kernel(job, task)
         return job.flag.raw
 
 
 @intrinsic(prefer_literal=True)
-def _run(context: Any, key: Any, frame: Any, operands: Any, task: Any, scratch: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return emit(_sources[key.literal_value], builder, arguments[1:])
+def _run(
+    context: object, key: Any, frame: object, table: object, task: object, scratch: object
+) -> object:
+    def generate(
+        context: object, builder: ir.IRBuilder, _: object, given: list[ir.Value]
+    ) -> ir.Value:
+        return emit(_sources[key.literal_value], builder, given[1:])
 
-    return types.int64(key, frame, operands, task, scratch), generate
+    return types.int64(key, frame, table, task, scratch), generate
 
 
-@functools.cache
-def task_function(kernel: Kernel, fields: Fields, machine: Machine) -> Any:
-    """Return the compiled ``(frame, operands, task, scratch) -> flag`` of a kernel."""
-    name = f"{kernel.__name__}_{fingerprint(kernel.__module__, kernel.__name__, fields, machine)}"
-    key = int(name[-15:], 16)
-    _sources[key] = (kernel, fields, machine)
+def _compile(source: Source) -> None:
+    if source in _compiled:  # another thread asked first
+        return
+    kernel = source.kernel
+    digest = fingerprint(kernel.__module__, kernel.__name__, source.fields, source.machine)
+    key = int(digest[1:], 16)
+    _sources[key] = source
 
-    def task(frame: int, operands: int, index: int, scratch: int) -> int:
-        return _run(key, frame, operands, index, scratch)
+    def task(frame: int, table: int, index: int, scratch: int) -> int:
+        return _run(key, frame, table, index, scratch)
 
-    return cached(cfunc, _TASK, task, name)
+    _compiled[source] = compile_cached(cfunc, _TASK, task, f"{kernel.__name__}_{digest}")
+
+
+def task_address(source: Source) -> int:
+    """Return the address of the C function ``(frame, table, task, scratch) -> flag``."""
+    if source not in _compiled:
+        with_numba(lambda: _compile(source))
+    return _compiled[source].address

@@ -1,7 +1,8 @@
 """Atomics, raw memory and C functions for code that Numba compiles. Addresses are integers."""
 
 import sys
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -13,8 +14,12 @@ from ._simd.values import call
 _WORD = ir.IntType(64)
 _int = types.int64
 
+Values: TypeAlias = Sequence[ir.Value]
+Intrinsic: TypeAlias = tuple[object, Callable[..., ir.Value]]
+"""A signature, and the function that emits the code."""
 
-def _function(name: str, returns: Any, *arguments: Any) -> Any:
+
+def _function(name: str, returns: types.Type, *arguments: types.Type) -> Callable[..., int]:
     return types.ExternalFunction(name, returns(*arguments))
 
 
@@ -27,42 +32,33 @@ release = _function("PyThread_release_lock", types.void, _int)
 
 
 @intrinsic
-def words(context: Any, address: Any) -> Any:
+def words(context: object, address: object) -> Intrinsic:
     """View an address as 64-bit words, for plain reads and writes."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: object, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         return builder.inttoptr(arguments[0], _WORD.as_pointer())
 
     return types.CPointer(_int)(_int), generate
 
 
-@intrinsic
-def stack_words(context: Any) -> Any:
-    """Return the address of eight words that last until the calling function returns."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        with builder.goto_entry_block():
-            return builder.ptrtoint(builder.alloca(_WORD, 8), _WORD)
-
-    return _int(), generate
-
-
-def _word_at(builder: Any, address: Any, index: Any) -> Any:
+def _word_at(builder: ir.IRBuilder, address: ir.Value, index: ir.Value) -> ir.Value:
     return builder.gep(builder.inttoptr(address, _WORD.as_pointer()), [index])
 
 
 @intrinsic
-def atomic_load(context: Any, address: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def atomic_load(context: object, address: object, index: object) -> Intrinsic:
+    def generate(context: object, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         return builder.load_atomic(_word_at(builder, *arguments), "seq_cst", 8)
 
     return _int(_int, _int), generate
 
 
-def _atomic(operation: str) -> Any:
+def _atomic(operation: str) -> Callable[[int, int, int], int]:
     @intrinsic
-    def update(context: Any, address: Any, index: Any, value: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def update(context: object, address: object, index: object, value: object) -> Intrinsic:
+        def generate(
+            context: object, builder: ir.IRBuilder, _: object, arguments: Values
+        ) -> ir.Value:
             word = _word_at(builder, *arguments[:2])
             return builder.atomic_rmw(operation, word, arguments[2], "seq_cst")
 
@@ -76,10 +72,10 @@ atomic_add, atomic_or, atomic_swap = _atomic("add"), _atomic("or"), _atomic("xch
 
 
 @intrinsic
-def pause(context: Any) -> Any:
+def pause(context: object) -> Intrinsic:
     """Tell the processor that this is a waiting loop."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: object, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         with emitting(builder):
             if host().family == "x86":
                 call("llvm.x86.sse2.pause", ir.VoidType())
@@ -89,12 +85,12 @@ def pause(context: Any) -> Any:
     return types.void(), generate
 
 
-def _indirect(returns: Any, *parameters: Any) -> Any:
+def _indirect(returns: types.Type, *parameters: types.Type) -> Callable[..., Any]:
     """Make ``call(address, (arguments...))`` for C functions of one signature."""
 
     @intrinsic
-    def call_at(context: Any, address: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def call_at(context: object, address: object, arguments: object) -> Intrinsic:
+        def generate(context: Any, builder: ir.IRBuilder, _: object, values: Values) -> ir.Value:
             result = ir.VoidType() if returns is types.void else context.get_value_type(returns)
             kind = ir.FunctionType(result, [context.get_value_type(p) for p in parameters])
             given = [builder.extract_value(values[1], i) for i in range(len(parameters))]
@@ -108,4 +104,5 @@ def _indirect(returns: Any, *parameters: Any) -> Any:
 
 call_task = _indirect(_int, _int, _int, _int, _int)
 call_count = _indirect(types.int32)
+call_clock = _indirect(types.float64)
 call_parallel = _indirect(types.void, _int, _int, types.int32, types.int32)

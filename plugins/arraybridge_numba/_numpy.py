@@ -1,48 +1,69 @@
 """The kernels on NumPy arrays."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy import ndarray
 
-from ._kernels import kernels
 from ._layout import Layout, dense
-from ._library import Array, Call, Library, Program
+from ._library import Library, Result
+from ._prepare import kernels
+from ._program import Program
+
+if TYPE_CHECKING:
+    from ._team import Team
+
+# Python takes over a microsecond to tell an array's address, and compiled code just reads it. So
+# the table that a launch gets is the items of a tuple of arrays.
+_ITEMS = tuple.__basicsize__
+_NO_LIMIT = 1 << 16
 
 
-class NumPy(Library):
-    # Python takes over a microsecond to tell an array's address; compiled code just reads it.
-    indirect = True
+class NumPy(Library[ndarray]):
+    target = "numpy"
 
-    def size(self, x: Array) -> int:
-        return x.size
+    def takes(self, op: str, operands: Sequence[ndarray]) -> bool:
+        return all(isinstance(x, ndarray) for x in operands)
 
-    def describe(self, *operands: Array) -> tuple[Any, ...]:
-        return tuple([None if x is None else (x.shape, x.strides, x.dtype) for x in operands])
+    def layout(self, slot: int, x: ndarray) -> tuple[Layout, bool]:
+        name, size = x.dtype.name, x.itemsize
+        if not x.dtype.isnative or any(stride % size for stride in x.strides):
+            return dense(slot, x.shape, name), False
+        return Layout(slot, x.shape, tuple(stride // size for stride in x.strides), name), True
 
-    def layout(self, slot: int, shape: Any, strides: Any, dtype: Any) -> tuple[Layout, bool]:
-        if not dtype.isnative or any(stride % dtype.itemsize for stride in strides):
-            return dense(slot, shape, dtype.name), False
-        return Layout(slot, shape, tuple(s // dtype.itemsize for s in strides), dtype.name), True
-
-    def empty(self, layout: Layout) -> Array:
+    def empty(self, layout: Layout) -> ndarray:
         dtype = np.dtype(layout.dtype)
-        return np.ndarray(layout.shape, dtype, strides=[s * dtype.itemsize for s in layout.strides])
+        return ndarray(layout.shape, dtype, strides=[s * dtype.itemsize for s in layout.strides])
 
-    def address(self, x: Array) -> int:
-        return id(x)
+    def new_team(self) -> Team:
+        from ._cores import blas_thread_count
+        from ._team import Team
 
-    def launching(self, program: Program, frame: int) -> Call:
-        (launch, board, plan), limit = program, self.limit()
-        shape, dtype, empty = plan.out.shape, np.dtype(plan.out.dtype), np.empty
+        return Team(ndarrays=True, thread_count=blas_thread_count())
 
-        def call(a: Array, b: Array, c: Array, d: Array) -> Array:
+    def launch(
+        self, program: Program[ndarray], frame: int, arrays: tuple[ndarray | None, ...]
+    ) -> int:
+        team = program.team
+        return team.launch(frame, team.address, _NO_LIMIT, id(arrays) + _ITEMS)
+
+    def single_launch(self, program: Program[ndarray]) -> Callable[..., Result[ndarray]]:
+        (frame,), (result,) = program.frames, program.plan.results
+        launch, team = program.team.launch, program.team.address
+        shape, dtype, empty = result.shape, np.dtype(result.dtype), np.empty
+
+        def call(*operands: ndarray | None) -> Result[ndarray]:
             out = empty(shape, dtype)
-            if flags := launch(frame, board, limit, id(out), id(a), id(b), id(c), id(d), 0):
-                self.settle(program, flags, [out, a, b, c, d, None])
+            arrays = operands + (out,)  # noqa: RUF005 (unpacking builds a list first)
+            if status := launch(frame, team, _NO_LIMIT, id(arrays) + _ITEMS):
+                return program.finish(status, arrays)
             return out
 
         return call
 
 
 library = NumPy()
-KERNELS = kernels(library, "numpy")
+KERNELS = kernels(library)

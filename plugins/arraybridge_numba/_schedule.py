@@ -1,24 +1,37 @@
 """How threads share out a frame's tasks, all without the GIL.
 
-A team has a board, and on it a seat for each thread. The caller deals each seat a run of tasks. A
-thread takes its own one at a time and then those of the others, so a thread that is asleep or
-descheduled holds up nothing that it has not begun.
+A team's state is a header followed by a task queue for each thread. The caller deals each queue a
+run of tasks. A thread takes its own one at a time and then those of the others, so a thread that is
+asleep or descheduled holds up nothing that it has not begun.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from numba import cfunc, njit, types
 from numba.extending import register_jitable
 
-from ._compile import cached, fingerprint
-from ._frame import FIRST, FUNCTION, INDIRECT, LAST, OPERANDS, OUT_OF_MEMORY, SCRATCH, SEATS
+from ._cache import compile_cached, fingerprint
+from ._frame import (
+    ABSENT,
+    FIRST,
+    FUNCTION,
+    LAST,
+    NEEDS_WORKERS,
+    NULL_OPERAND,
+    OUT_OF_MEMORY,
+    SCRATCH,
+    SLOTS,
+    THREADS,
+)
 from ._native import (
     acquire,
     atomic_add,
     atomic_load,
     atomic_or,
     atomic_swap,
+    call_clock,
     call_count,
     call_parallel,
     call_task,
@@ -27,155 +40,199 @@ from ._native import (
     malloc,
     pause,
     release,
-    stack_words,
     words,
 )
 
-# Words of the board. Groups that different threads write lie 128 bytes apart.
-BUSY = 0  # a caller holds the board; others work alone meanwhile
-SIZE = 1  # how many seats have a thread
-LIMIT = 2  # a C function that returns the present limit on threads, or 0
-PARALLEL = 3  # for a team that is OpenMP's: GOMP_parallel, omp_get_thread_num and `_visit`
-SEAT_NUMBER = 4
-VISIT = 5
-FRAME, MEMORY, TAKEN, ADDRESSES = 16, 17, 18, 19  # the job in hand
-DONE, FLAGS = 32, 33
-BOARD_BYTES = 48 * 8
+# Words of the header. Groups that different threads write lie 128 bytes apart.
+BUSY = 0  # a caller has the team; others work alone meanwhile
+CORES = 1
+STARTED = 2  # how many queues have a thread, the caller's included
+THREAD_COUNT = 3  # a C function that returns the present limit on threads, or 0
+NONE = 4  # if a launch's table holds NumPy arrays, the address of None; otherwise 0
+OPENMP = 5  # the address of a second state, whose queues OpenMP's threads serve, or 0
+OPENMP_RESUMES = 6  # the time, in nanoseconds, until which that one is avoided
+PARALLEL, THREAD_NUMBER, CLOCK, VISIT = 7, 8, 9, 10  # its C functions: OpenMP's, and `_visit`
+WORKED = 11  # the nanoseconds that its caller spent on tasks
+FRAME, TABLE, MEMORY, WORKING = 16, 17, 18, 19  # the launch in hand, and how many threads it has
+DONE, FLAG = 32, 33
+HEADER_BYTES = 48 * 8
 
-# Words of a seat.
-LEFT, END, ASLEEP, BELL, NUMBER, BOARD = range(6)
-SEAT_BYTES = 128
+# Words of a queue. It holds the LEFT tasks that come before END.
+LEFT, END, ASLEEP, WAKE_LOCK, NUMBER, TEAM = range(6)
+QUEUE_BYTES = 128
 
 _DATA = object.__basicsize__ // 8  # an ndarray's data pointer follows the object header
-# A worker spins for about half a millisecond, which bridges the Python between two calls.
-_PAUSES, _ROUNDS = 256, 100
+_PAUSES = 256  # between offers of the core to other threads: a few microseconds
+_OFFERS = 100  # before a worker sleeps: half a millisecond, which bridges the Python between calls
+_STALL = 500_000  # nanoseconds; far longer than waking a thread takes, and less than a time slice
+_STALL_PENALTY = 100  # avoiding OpenMP for this many times a stall keeps stalls to 1% of the time
 
 _inner = register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+_alive: list[Any] = []
 
 
 @_inner
-def _work(board: int, number: int, stays: bool) -> None:
-    """Run the tasks of one seat, then help the others.
+def _work(team: int, number: int, awaited: bool) -> None:
+    """Run the tasks of one queue, then help the others.
 
-    The job cannot end while this thread has tasks to report, and only then may it be read, unless
-    the thread ``stays``: the caller is known to wait for it.
+    A launch cannot end while this thread has tasks to report. Only then may the header be read,
+    unless the thread is ``awaited`` by the caller in any case.
     """
-    job, done, flags, turn = words(board), 0, 0, 0
-    seat = board + BOARD_BYTES + number * SEAT_BYTES
+    header, done, flag, turn = words(team), 0, 0, 0
+    queue = team + HEADER_BYTES + number * QUEUE_BYTES
     while True:
-        left = atomic_add(seat, LEFT, -1) if atomic_load(seat, LEFT) > 0 else 0
+        left = atomic_add(queue, LEFT, -1) if atomic_load(queue, LEFT) > 0 else 0
         if left > 0:
-            frame = words(job[FRAME])
-            scratch = job[MEMORY] + number * frame[SCRATCH]
-            task = (job[FRAME], board + 8 * ADDRESSES, words(seat)[END] - left, scratch)
-            flags |= call_task(frame[FUNCTION], task)
+            frame = words(header[FRAME])
+            scratch = header[MEMORY] + number * frame[SCRATCH]
+            task = (header[FRAME], header[TABLE], words(queue)[END] - left, scratch)
+            flag |= call_task(frame[FUNCTION], task)
             done += 1
             continue
         turn += 1
-        if not (done or stays) or turn >= job[TAKEN]:
+        if not (done or awaited) or turn >= header[WORKING]:
             break
-        seat = board + BOARD_BYTES + (number + turn) % job[TAKEN] * SEAT_BYTES
-    if flags:
-        atomic_or(board, FLAGS, flags)
+        queue = team + HEADER_BYTES + (number + turn) % header[WORKING] * QUEUE_BYTES
+    if flag:
+        atomic_or(team, FLAG, flag)
     if done:
-        atomic_add(board, DONE, done)
+        atomic_add(team, DONE, done)
 
 
-def _serve(seat: int) -> None:
-    """The life of a worker: spin for a while, then sleep until the bell."""
-    own, spins = words(seat), 0
+def _serve(queue: int) -> None:
+    """The life of a worker: spin for a while, then sleep until woken."""
+    own, spins = words(queue), 0
     while True:
         spins += 1
-        if atomic_load(seat, LEFT) > 0:
-            _work(own[BOARD], own[NUMBER], False)
+        if atomic_load(queue, LEFT) > 0:
+            _work(own[TEAM], own[NUMBER], False)
             spins = 0
         elif spins % _PAUSES:
             pause()
-        elif spins < _PAUSES * _ROUNDS:
+        elif spins < _PAUSES * _OFFERS:
             give_way()
         else:
-            atomic_swap(seat, ASLEEP, 1)
-            # Whoever clears ASLEEP decides: the caller by ringing, the worker by staying up.
-            if atomic_load(seat, LEFT) <= 0 or not atomic_swap(seat, ASLEEP, 0):
-                acquire(own[BELL], 1)
+            atomic_swap(queue, ASLEEP, 1)
+            # Whoever clears ASLEEP decides: the caller by waking, the worker by staying up.
+            if atomic_load(queue, LEFT) <= 0 or not atomic_swap(queue, ASLEEP, 0):
+                acquire(own[WAKE_LOCK], 1)
             spins = 0
 
 
-def _visit(board: int) -> None:
+@_inner
+def _now(borrowed: int) -> int:
+    return int(call_clock(words(borrowed)[CLOCK], ()) * 1e9)
+
+
+def _visit(borrowed: int) -> None:
     """What each thread of an OpenMP team runs."""
-    number = call_count(words(board)[SEAT_NUMBER], ())
-    if number < words(board)[TAKEN]:
-        _work(board, number, True)
+    header = words(borrowed)
+    number, began = call_count(header[THREAD_NUMBER], ()), _now(borrowed)
+    if number < header[WORKING]:
+        _work(borrowed, number, True)
+    if number == 0:
+        header[WORKED] = _now(borrowed) - began
 
 
-def _launch(
-    address: int, board: int, limit: int, out: int, a: int, b: int, c: int, d: int, shared: int
-) -> int:
-    """Run a frame's tasks on up to ``limit`` threads, and return their flags."""
-    frame, job, operands = words(address), words(board), stack_words()
-    given = (out, a, b, c, d, shared)
-    for i in range(OPERANDS):
-        words(operands)[i] = words(given[i])[_DATA] if frame[INDIRECT] >> i & 1 else given[i]
+@_inner
+def _work_with_openmp(team: int, borrowed: int, limit: int) -> None:
+    """OpenMP waits for all its threads, which on busy cores takes a time slice for each launch.
+
+    Our own workers are never waited for, so after such a stall they take over for a while.
+    """
+    header, began = words(borrowed), _now(borrowed)
+    # Asking for fewer threads than last time would make OpenMP end the others.
+    call_parallel(header[PARALLEL], (header[VISIT], borrowed, types.int32(limit), types.int32(0)))
+    ended = _now(borrowed)
+    waited = ended - began - header[WORKED]
+    if waited > max(_STALL, header[WORKED] // 2):
+        words(team)[OPENMP_RESUMES] = ended + _STALL_PENALTY * waited
+
+
+@_inner
+def _deal(team: int, first: int, count: int, threads: int) -> None:
+    """Fill the queues, and wake the workers that sleep."""
+    for number in range(threads):
+        queue = team + HEADER_BYTES + number * QUEUE_BYTES
+        start, end = count * number // threads, count * (number + 1) // threads
+        words(queue)[END] = first + end
+        atomic_swap(queue, LEFT, end - start)
+        if atomic_load(queue, ASLEEP) and atomic_swap(queue, ASLEEP, 0):
+            release(words(queue)[WAKE_LOCK])
+
+
+@_inner
+def _run(address: int, team: int, limit: int, table: int, memory: int, threads: int) -> int:
+    """Run a frame's tasks, on ``threads`` threads if the team is free, and return the status."""
+    frame, header = words(address), words(team)
     first, count = frame[FIRST], frame[LAST] - frame[FIRST]
-    seats = min(frame[SEATS], limit, job[SIZE])
-    if seats > 1 and job[LIMIT]:
-        seats = min(seats, call_count(job[LIMIT], ()))
-    if seats < 2 or atomic_swap(board, BUSY, 1):
-        seats = 1
-    block = malloc(seats * frame[SCRATCH] + 128)
-    memory, flags = (block + 127) & -128, 0
-    if not block:
-        flags = OUT_OF_MEMORY
-    elif seats == 1:
+    chosen = team
+    if threads > 1 and header[OPENMP] and _now(header[OPENMP]) >= header[OPENMP_RESUMES]:
+        chosen = header[OPENMP]
+    elif threads > header[STARTED]:
+        return NEEDS_WORKERS
+    if threads < 2 or atomic_swap(team, BUSY, 1):
+        flag = 0
         for task in range(first, first + count):
-            flags |= call_task(frame[FUNCTION], (address, operands, task, memory))
+            flag |= call_task(frame[FUNCTION], (address, table, task, memory))
+        return flag
+    state = words(chosen)
+    state[FRAME], state[TABLE], state[MEMORY], state[WORKING] = address, table, memory, threads
+    state[DONE], state[FLAG] = 0, 0
+    _deal(chosen, first, count, threads)
+    if chosen == team:
+        _work(team, 0, True)
     else:
-        job[FRAME], job[MEMORY], job[TAKEN], job[DONE], job[FLAGS] = address, memory, seats, 0, 0
-        for i in range(OPERANDS):
-            job[ADDRESSES + i] = words(operands)[i]
-        for number in range(seats):
-            seat = board + BOARD_BYTES + number * SEAT_BYTES
-            start, end = count * number // seats, count * (number + 1) // seats
-            words(seat)[END] = first + end
-            atomic_swap(seat, LEFT, end - start)
-            if atomic_load(seat, ASLEEP) and atomic_swap(seat, ASLEEP, 0):
-                release(words(seat)[BELL])
-        if job[PARALLEL]:
-            # Asking for fewer threads than last time would make OpenMP end the others.
-            call_parallel(job[PARALLEL], (job[VISIT], board, types.int32(limit), types.int32(0)))
+        _work_with_openmp(team, chosen, limit)
+    spins = 0
+    while atomic_load(chosen, DONE) < count:
+        spins += 1
+        if spins % _PAUSES:
+            pause()
         else:
-            _work(board, 0, True)
-        spins = 0
-        while atomic_load(board, DONE) < count:
-            spins += 1
-            if spins % _PAUSES:
-                pause()
-            else:
-                give_way()
-        flags = job[FLAGS]
-    if seats > 1:
-        atomic_swap(board, BUSY, 0)
-    free(block)
-    return flags
+            give_way()
+    flag = state[FLAG]
+    atomic_swap(team, BUSY, 0)
+    return flag
+
+
+def _launch(address: int, team: int, limit: int, given: int) -> int:
+    """Run a frame on the operands in the table ``given``, with up to ``limit`` threads."""
+    frame, header = words(address), words(team)
+    threads = min(frame[THREADS], limit, header[CORES])
+    if threads > 1 and header[THREAD_COUNT]:
+        threads = max(min(threads, call_count(header[THREAD_COUNT], ())), 1)
+    table = malloc(8 * frame[SLOTS] + 128 + threads * frame[SCRATCH])
+    if not table:
+        return OUT_OF_MEMORY
+    status = 0
+    for slot in range(frame[SLOTS]):
+        entry = words(given)[slot]
+        if header[NONE]:
+            entry = ABSENT if entry == header[NONE] else words(entry)[_DATA]
+        if not entry:
+            status = NULL_OPERAND
+        words(table)[slot] = entry
+    if not status:
+        memory = (table + 8 * frame[SLOTS] + 127) & -128
+        status = _run(address, team, limit, table, memory, threads)
+    free(table)
+    return status
 
 
 @functools.cache
-def launcher() -> Any:
+def launcher() -> Callable[[int, int, int, int], int]:
     """Return the compiled `_launch`. Skipping Numba's dispatcher halves the cost of a call."""
-    signature = types.int64(*[types.int64] * 9)
+    signature = types.int64(*[types.int64] * 4)
     decorator = functools.partial(njit, nogil=True, no_cfunc_wrapper=True)
-    compiled = cached(decorator, signature, _launch, f"launch_{fingerprint()}")
-    _alive.append(compiled)
-    return compiled.get_overload(signature)
+    _alive.append(compile_cached(decorator, signature, _launch, f"launch_{fingerprint()}"))
+    return _alive[-1].get_overload(signature)
 
 
 @functools.cache
-def entry_point(openmp: bool) -> int:
-    """Return the address of the C function that a team's threads run."""
+def entry_point(*, openmp: bool) -> int:
+    """Return the address of the C function that OpenMP's threads run, or that our own do."""
     function = _visit if openmp else _serve
     name = f"{function.__name__}_{fingerprint()}"
-    _alive.append(cached(cfunc, types.void(types.int64), function, name))
+    _alive.append(compile_cached(cfunc, types.void(types.int64), function, name))
     return _alive[-1].address
-
-
-_alive: list[Any] = []

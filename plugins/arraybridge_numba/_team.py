@@ -1,29 +1,19 @@
-"""The threads that run the kernels, and how many there may be."""
+"""The threads that run the kernels, as Python sets them up."""
 
 import ctypes
-import math
 import os
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from numpy.typing import NDArray
 
-from . import _schedule as board
-
-_MOST_THREADS = 64
-_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
-_BLAS_COUNTS = (
-    "scipy_openblas_get_num_threads64_",
-    "scipy_openblas_get_num_threads",
-    "openblas_get_num_threads64_",
-    "openblas_get_num_threads",
-    "MKL_Get_Max_Threads",
-    "flexiblas_get_num_threads",
-)
+from . import _schedule as at
+from ._compiler_thread import uninterrupted
+from ._cores import MOST_THREADS, c_address, usable_cores
+from ._simd import host
 
 
-def _c_function(name: str, *arguments: Any) -> Any:
+def _c_function(name: str, *arguments: type) -> Callable[..., int]:
     return ctypes.PYFUNCTYPE(ctypes.c_ssize_t, *arguments)((name, ctypes.pythonapi))
 
 
@@ -33,75 +23,63 @@ _start_thread = _c_function("PyThread_start_new_thread", ctypes.c_ssize_t, ctype
 _allocate = _c_function("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t)
 
 
-def usable_cores(quota: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
-    """Count the cores that affinity, a container's quota and the usual variables leave us."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    limits = [_MOST_THREADS, len(affinity(0)) if affinity else os.cpu_count() or 1]
-    if os.access(quota, os.R_OK):
-        allowed, period = quota.read_text().split()
-        if allowed != "max":
-            limits.append(math.ceil(int(allowed) / int(period)))
-    for name in _VARIABLES:
-        # OpenMP takes a list, with a number for each level of nesting.
-        text = os.environ.get(name, "").split(",")[0].strip()
-        if text.isdecimal() and int(text) > 0:
-            limits.append(int(text))
-    return min(limits)
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-def _blas_limit() -> int:
-    """Find BLAS's own thread count, so that whatever limits BLAS limits us at the same moment."""
-    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
-        for name in _BLAS_COUNTS:
-            if hasattr(library.dynlib, name):
-                return _address(getattr(library.dynlib, name))
-    return 0
+def _new_state() -> NDArray[np.int64]:
+    """Allocate a header and its task queues. Workers never end, so this is never freed."""
+    size = at.HEADER_BYTES + MOST_THREADS * at.QUEUE_BYTES
+    address = (_allocate(1, size + 128) + 127) & -128
+    return np.ctypeslib.as_array((ctypes.c_int64 * (size // 8)).from_address(address))
 
 
 class Team:
-    """Threads of our own, which start on first need and never enter Python.
+    """The caller and its workers, which start on first need.
 
-    Having no interpreter state, they cannot delay or crash its exit. For the same reason their
-    board is never freed.
+    Workers never enter Python. Having no interpreter state, they cannot delay or crash its exit.
+
+    ``ndarrays`` says that launches get a table of NumPy arrays in place of addresses.
+    ``thread_count`` is the address of a C function that returns the present limit on threads.
+    ``openmp`` is a runtime whose threads to use where possible, as they would fight our own.
     """
 
-    def __init__(self) -> None:
-        self.cores = usable_cores()
-        size = board.BOARD_BYTES + _MOST_THREADS * board.SEAT_BYTES
-        self.address = (_allocate(1, size + 128) + 127) & -128
-        self._words = np.ctypeslib.as_array(
-            (ctypes.c_int64 * (size // 8)).from_address(self.address)
-        )
-        self._words[board.SIZE] = 1
+    def __init__(
+        self, *, ndarrays: bool = False, thread_count: int = 0, openmp: ctypes.CDLL | None = None
+    ) -> None:
+        self.machine, self.cores = host(), usable_cores()
+        self.launch, self._serve = at.launcher(), at.entry_point(openmp=False)
+        self._state = state = _new_state()
+        self.address = state.ctypes.data
+        state[at.CORES], state[at.STARTED] = self.cores, 1
+        state[at.NONE], state[at.THREAD_COUNT] = id(None) if ndarrays else 0, thread_count
+        if openmp is not None:
+            borrowed = _new_state()
+            borrowed[at.VISIT] = at.entry_point(openmp=True)
+            borrowed[at.PARALLEL] = c_address(openmp, "GOMP_parallel")
+            borrowed[at.THREAD_NUMBER] = c_address(openmp, "omp_get_thread_num")
+            borrowed[at.CLOCK] = c_address(openmp, "omp_get_wtime")
+            state[at.OPENMP] = borrowed.ctypes.data
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_threads)
 
-    def start(self, threads: int) -> None:
-        """Make sure of ``threads`` threads, counting the caller."""
-        for number in range(int(self._words[board.SIZE]), min(threads, self.cores)):
-            if number == 1:
-                self._words[board.LIMIT] = _blas_limit()
-            offset = board.BOARD_BYTES + number * board.SEAT_BYTES
-            seat, bell = self._words[offset // 8 :], _new_lock()
-            _acquire(bell, 1)
-            seat[board.BELL], seat[board.NUMBER], seat[board.BOARD] = bell, number, self.address
+    def start_workers(self, threads: int) -> None:
+        """Make sure of ``threads`` threads, counting the caller, if the cores allow."""
+        uninterrupted(lambda: self._start_workers(threads))
+
+    def _start_workers(self, threads: int) -> None:
+        state = self._state
+        # A forked child may have been given fewer cores than its parent had.
+        state[at.CORES] = self.cores = min(self.cores, usable_cores())
+        for number in range(int(state[at.STARTED]), min(threads, self.cores)):
+            queue = state[(at.HEADER_BYTES + number * at.QUEUE_BYTES) // 8 :]
+            _acquire(lock := _new_lock(), 1)
+            queue[at.WAKE_LOCK], queue[at.NUMBER], queue[at.TEAM] = lock, number, self.address
             # If the system refuses a thread, the others take its tasks.
-            _start_thread(board.entry_point(False), self.address + offset)
-            self._words[board.SIZE] = number + 1
+            _start_thread(self._serve, queue.ctypes.data)
+            state[at.STARTED] = number + 1
 
+    def _forget_threads(self) -> None:
+        """A forked child has no workers, and OpenMP would wait for ever for its own.
 
-class OpenMPTeam(Team):
-    """The threads of another library's OpenMP runtime, which would fight a second team."""
-
-    def __init__(self, runtime: ctypes.CDLL) -> None:
-        super().__init__()
-        self._runtime = runtime
-
-    def start(self, threads: int) -> None:
-        if threads > 1 and not self._words[board.PARALLEL]:
-            self._words[board.VISIT] = board.entry_point(True)
-            self._words[board.SEAT_NUMBER] = _address(self._runtime.omp_get_thread_num)
-            self._words[board.PARALLEL] = _address(self._runtime.GOMP_parallel)
-            self._words[board.SIZE] = self.cores
+        The state is reset in place, because prepared calls hold its address.
+        """
+        state = self._state
+        state[at.BUSY], state[at.STARTED], state[at.OPENMP] = 0, 1, 0
+        state[at.HEADER_BYTES // 8 :] = 0

@@ -3,82 +3,99 @@
 from __future__ import annotations
 
 import ctypes
-import functools
-from typing import TYPE_CHECKING, Any
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from arraybridge_torch.modes import describe
+import arraybridge as ab
 
-from ._kernels import Kernel, kernels
+from ._frame import ABSENT
 from ._layout import Layout
-from ._library import Array, Call, Library, Program
+from ._library import Library, Result
+from ._prepare import kernels
+from ._program import Program
 
 if TYPE_CHECKING:
-    from ._plan import Plan
     from ._team import Team
 
 _CPU = torch.device("cpu")
+_FIRST_PROCESS = os.getpid()
+_CONTENT = bytes.__basicsize__ - 1  # where the content of a bytes object starts
+_AUTOCAST = ("linear", "matmul", "quantized_linear", "attention")
+"""What torch computes in half precision under autocast, as its user then expects."""
 
 
-class Torch(Library):
-    size = staticmethod(Tensor.numel)
-    describe = staticmethod(describe)
+class Torch(Library[Tensor]):
+    target = "torch:cpu"
 
-    def layout(self, slot: int, shape: Any, strides: Any, dtype: Any) -> tuple[Layout, bool]:
-        return Layout(slot, tuple(shape), strides, str(dtype).removeprefix("torch.")), True
+    def tracing(self) -> bool:
+        return torch.compiler.is_dynamo_compiling()
 
-    def empty(self, layout: Layout) -> Array:
+    def takes(self, op: str, operands: Sequence[Tensor]) -> bool:
+        # Only plain, strided tensors outside any tracer or transform have a key.
+        if ab.backend_of(operands[0]).call_key(tuple(operands)) is None:
+            return False
+        if op in _AUTOCAST and torch.is_autocast_enabled("cpu"):
+            return False
+        return all(
+            x.is_cpu
+            and not (x.requires_grad and torch.is_grad_enabled())
+            and x.data_ptr()  # torch's lazy zeros have none
+            and not x.is_neg()
+            for x in operands
+        )
+
+    def returns(self, op: str, result: Layout) -> bool:
+        # Code may count on what torch returns being contiguous, elementwise results aside.
+        return result.row_major or op in ("gelu", "silu")
+
+    def layout(self, slot: int, x: Tensor) -> tuple[Layout, bool]:
+        return Layout(slot, tuple(x.shape), x.stride(), str(x.dtype).removeprefix("torch.")), True
+
+    def empty(self, layout: Layout) -> Tensor:
         dtype = getattr(torch, layout.dtype)
         return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=_CPU)
 
-    def address(self, x: Array) -> int:
-        return x.data_ptr()
+    def new_team(self) -> Team:
+        from ._team import Team
 
-    def launching(self, program: Program, frame: int) -> Call:
-        launch, board, plan = program
-        shape, threads = plan.out.shape or [()], torch.get_num_threads
+        runtime = ctypes.CDLL(torch._C.__file__)  # a search covers the libraries that it links
+        # OpenMP's threads do not survive a fork, and it waits for them for ever.
+        usable = hasattr(runtime, "GOMP_parallel") and os.getpid() == _FIRST_PROCESS
+        return Team(openmp=runtime if usable else None)
 
-        def call(a: Array, b: Array, c: Array, d: Array) -> Array:
-            out = a.new_empty(*shape)
-            flags = launch(
-                frame, board, threads(), out.data_ptr(), a.data_ptr(),
-                0 if b is None else b.data_ptr(),
-                0 if c is None else c.data_ptr(),
-                0 if d is None else d.data_ptr(), 0,
-            )  # fmt: skip
-            if flags:
-                self.settle(program, flags, [out, a, b, c, d, None])
+    def launch(
+        self, program: Program[Tensor], frame: int, arrays: tuple[Tensor | None, ...]
+    ) -> int:
+        team = program.team
+        addresses = [ABSENT if x is None else x.data_ptr() for x in arrays]
+        table = struct.pack(f"{len(arrays)}q", *addresses)
+        return team.launch(frame, team.address, torch.get_num_threads(), id(table) + _CONTENT)
+
+    def single_launch(self, program: Program[Tensor]) -> Callable[..., Result[Tensor]]:
+        (frame,), (result,) = program.frames, program.plan.results
+        launch, team = program.team.launch, program.team.address
+        pack, threads = struct.Struct(f"{result.slot + 1}q").pack, torch.get_num_threads
+        # This is the quickest way that torch has to make a tensor.
+        like = torch.empty(0, dtype=getattr(torch, result.dtype), device=_CPU)
+        empty, shape = like.new_empty, result.shape or [()]
+
+        def call(*operands: Tensor | None) -> Result[Tensor]:
+            out = empty(*shape)
+            addresses = []
+            for x in operands:
+                addresses.append(ABSENT if x is None else x.data_ptr())
+            table = pack(*addresses, out.data_ptr())
+            if status := launch(frame, team, threads(), id(table) + _CONTENT):
+                return program.finish(status, (*operands, out))
             return out
 
         return call
 
-    def limit(self) -> int:
-        return torch.get_num_threads()
 
-    def new_team(self) -> Team:
-        from ._team import OpenMPTeam, Team
-
-        runtime = ctypes.CDLL(torch._C.__file__)  # a search covers the libraries that it links
-        # OpenMP's threads do not survive a fork, and it waits for them for ever.
-        usable = hasattr(runtime, "GOMP_parallel") and not self.forked
-        return OpenMPTeam(runtime) if usable else Team()
-
-    def accepts(self, op: str, plan: Plan) -> bool:
-        # Code may count on what torch returns being contiguous.
-        return plan.out.row_major or op in ("gelu", "silu")
-
-
-def _on_the_cpu(kernel: Kernel) -> Kernel:
-    @functools.wraps(kernel)
-    def guarded(x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or not x.is_cpu:
-            return NotImplemented
-        return kernel(x, *args, **kwargs)
-
-    return guarded
-
-
-KERNELS = {op: _on_the_cpu(k) for op, k in kernels(Torch(), "torch:cpu").items()}
+library = Torch()
+KERNELS = kernels(library)

@@ -2,13 +2,23 @@
 
 import math
 
-from .._compile import Job
+from .._job import Int, Job, Memory, Offsets
 from .._layout import Layout
 from .._plan import Plan, ceil_div
 from .._simd import Value, exp, gaussian_tail, loop, maximum, minimum, sweep
 
-_COST = 0.35
-_SHORTEST_RUN = 8
+_COST = 0.35  # of one value, with eight lanes
+_SHORTEST_RUN = 8  # shorter runs leave most lanes idle, so a copy is cheaper
+
+
+class ActivationJob(Job):
+    function: str
+    x: Memory
+    x_runs: Offsets
+    out: Memory
+    run: Int  # values that lie side by side in x
+    count: Int
+    batch: Int  # values in a task
 
 
 def _silu(x: Value) -> Value:
@@ -28,7 +38,7 @@ def _gelu(x: Value) -> Value:
 _FUNCTIONS = {"silu": _silu, "gelu": _gelu, "gelu_tanh": _gelu_tanh}
 
 
-def activation(job: Job, task: Value) -> None:
+def activation(job: ActivationJob, task: Value) -> None:
     """Apply a function to one stretch of the values, which lie in runs of equal length."""
     first = task * job.batch
     last = minimum(first + job.batch, job.count)
@@ -36,7 +46,7 @@ def activation(job: Job, task: Value) -> None:
         origin = run * job.run
         start = maximum(first, origin)
         x, out = job.x + job.x_runs(run) + (start - origin), job.out + start
-        for span in sweep(minimum(last, origin + job.run) - start, job.machine.lanes(job.real), 4):
+        for span in sweep(minimum(last, origin + job.run) - start, job.lanes, 4):
             out[span] = _FUNCTIONS[job.function](x[span])
 
 
@@ -49,22 +59,20 @@ def _plan(plan: Plan, x: Layout, function: str) -> None:
     runs = next(a for n in range(len(order) + 1) if (a := x.axes(order[:n])).size * run == x.size)
     cost = _COST * 8 / plan.machine.lanes(x.real)
     batch = plan.batch(x.size, cost, 64)
-    plan.add(
-        activation,
-        ceil_div(x.size, batch),
-        x.size * cost,
+    job = ActivationJob(
+        real=x.real,
+        function=function,
         x=x,
         x_runs=runs,
         out=out,
         run=run,
         count=x.size,
         batch=batch,
-        real=x.real,
-        function=function,
     )
+    plan.add(activation, job, ceil_div(x.size, batch), x.size * cost)
 
 
-def plan_gelu(plan: Plan, x: Layout, approximate: bool) -> None:
+def plan_gelu(plan: Plan, x: Layout, *, approximate: bool) -> None:
     _plan(plan, x, "gelu_tanh" if approximate else "gelu")
 
 

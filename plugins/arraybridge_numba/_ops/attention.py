@@ -5,14 +5,16 @@ so keys and values are read once for all of them.
 """
 
 from functools import partial
-from typing import Any
 
-from .._layout import Axes, Layout, dense
-from .._plan import Fixed, Plan, Scratch, ceil_div, round_up
-from .attention_rows import KEYS_PER_ROW_BLOCK, attend_by_rows
-from .attention_tiles import KEYS_PER_TILE_BLOCK, attend_by_tiles
+from .._job import Scratch
+from .._layout import Axes, Layout
+from .._plan import Plan, ceil_div, round_up
+from .attention_job import AttentionJob
+from .attention_rows import KEYS_PER_ROW_BLOCK, ByRowsJob, attend_by_rows
+from .attention_tiles import KEYS_PER_TILE_BLOCK, ByTilesJob, attend_by_tiles
 from .tiles import tile_height
 
+# A task's rows share each block of keys. With more than these, their state leaves the cache.
 _MOST_ROWS = 16
 _MOST_PANELS = 8
 
@@ -28,18 +30,15 @@ def _with_heads(x: Layout) -> Layout:
     return x if len(x.shape) > 2 else x._replace(shape=(1, *x.shape), strides=(0, *x.strides))
 
 
-def _add_by_rows(
-    plan: Plan, heads: int, cost: float, fields: dict[str, Any], careful: bool
-) -> None:
-    rows, real = fields["rows"], fields["real"]
+def _add_by_rows(plan: Plan, heads: int, cost: float, shared: AttentionJob, careful: bool) -> None:
+    fields = vars(shared)
+    rows, real = fields["rows"], shared.real
     # Split a head's rows only as far as it takes to keep the threads evenly busy.
     parts = 1 if heads % plan.cores == 0 or heads > 4 * plan.cores else plan.cores
     batch = min(max(rows // parts, 1), _MOST_ROWS)
     pitch = round_up(fields["value_width"], 16)
-    plan.add(
-        attend_by_rows,
-        heads * ceil_div(rows, batch),
-        cost * 2,
+    job = ByRowsJob(
+        **fields,
         batch=batch,
         parts=ceil_div(rows, batch),
         pitch=pitch,
@@ -49,13 +48,14 @@ def _add_by_rows(
         tops=Scratch(real, batch),
         totals=Scratch("float64", batch),
         careful=careful,
-        shrink=0.5 ** fields["keys"].bit_length() if careful else None,
-        **fields,
+        shrink=0.5 ** fields["keys"].bit_length(),
     )
+    plan.add(attend_by_rows, job, heads * ceil_div(rows, batch), cost * 2)
 
 
-def _add_by_tiles(plan: Plan, heads: int, cost: float, fields: dict[str, Any]) -> None:
-    rows, real = fields["rows"], fields["real"]
+def _add_by_tiles(plan: Plan, heads: int, cost: float, shared: AttentionJob) -> None:
+    fields = vars(shared)
+    rows, real = fields["rows"], shared.real
     lanes = plan.machine.lanes(real)
     vectors = min(ceil_div(rows, lanes), 3)
     if rows < 12 * lanes and round_up(rows, 2 * lanes) < round_up(rows, 3 * lanes):
@@ -69,14 +69,12 @@ def _add_by_tiles(plan: Plan, heads: int, cost: float, fields: dict[str, Any]) -
         round_up(fields[name] + height, 32) + 16 for name in ("width", "value_width")
     )
     block = KEYS_PER_TILE_BLOCK + 16
-    plan.add(
-        attend_by_tiles,
-        heads * ceil_div(rows, batch),
-        cost,
+    job = ByTilesJob(
+        **fields,
         batch=batch,
         parts=ceil_div(rows, batch),
-        vectors=Fixed(vectors),
-        height=Fixed(height),
+        vectors=vectors,
+        height=height,
         key_pitch=key_pitch,
         value_pitch=value_pitch,
         key_block=Scratch(real, block * key_pitch),
@@ -87,49 +85,48 @@ def _add_by_tiles(plan: Plan, heads: int, cost: float, fields: dict[str, Any]) -
         shown=Scratch(real, block * panel),
         tops=Scratch(real, batch),
         totals=Scratch("float64", batch),
-        **fields,
     )
+    plan.add(attend_by_tiles, job, heads * ceil_div(rows, batch), cost)
 
 
 def plan_attention(
-    plan: Plan, q: Layout, k: Layout, v: Layout, mask: Layout | None, causal: bool, scale: float
+    plan: Plan, q: Layout, k: Layout, v: Layout, *, mask: Layout | None, causal: bool, scale: float
 ) -> None:
     out = _with_heads(plan.result((*q.shape[:-1], v.shape[-1]), q.dtype))
     q, k, v = (_with_heads(plan.packed(x)) for x in (q, k, v))
     (length, width), keys = q.shape[-2:], k.shape[-2]
     if mask is not None:
         if mask.shape[-1] < keys or not mask.unit(-1):
-            mask = plan.copy(mask, dense(mask.slot, (*mask.shape[:-1], keys), "bool"))
+            mask = plan.copy(mask, plan.buffer((*mask.shape[:-1], keys), "bool"))
         mask = mask.broadcast((*q.shape[:-1], keys))
     group, heads = q.shape[-3] // k.shape[-3], k.axes(slice(-2)).size
-    fields = {
-        "q": q,
-        "q_rows": _rows(q, group),
-        "k": k,
-        "k_heads": k.axes(slice(-2)),
-        "k_step": k.strides[-2],
-        "v": v,
-        "v_heads": v.axes(slice(-2)),
-        "v_step": v.strides[-2],
-        "mask": mask,
-        "mask_rows": mask and _rows(mask, group),
-        "out": out,
-        "out_rows": _rows(out, group),
-        "rows": length * group,
-        "group": group,
-        "keys": keys,
-        "width": width,
-        "value_width": v.shape[-1],
-        # The query at position p sees the keys before p + reach.
-        "reach": keys - length + 1 if causal else keys,
-        "scale": float(scale),
-        "real": q.real,
-    }
+    job = AttentionJob(
+        q=q,
+        q_rows=_rows(q, group),
+        k=k,
+        k_heads=k.axes(slice(-2)),
+        k_step=k.strides[-2],
+        v=v,
+        v_heads=v.axes(slice(-2)),
+        v_step=v.strides[-2],
+        mask=mask,
+        mask_rows=_rows(mask or q, group),
+        out=out,
+        out_rows=_rows(out, group),
+        rows=length * group,
+        group=group,
+        keys=keys,
+        width=width,
+        value_width=v.shape[-1],
+        reach=keys - length + 1 if causal else keys,
+        scale=float(scale),
+        real=q.real,
+    )
     lanes = plan.machine.lanes(q.real)
     cost = heads * length * group * (20 + keys * (width + v.shape[-1] + 16) / 5 / lanes)
     if length * group < lanes:
-        _add_by_rows(plan, heads, cost, fields, careful=False)
+        _add_by_rows(plan, heads, cost, job, careful=False)
     else:
-        _add_by_tiles(plan, heads, cost, fields)
+        _add_by_tiles(plan, heads, cost, job)
     # A hidden NaN times a weight of zero, or a sum of huge values, spoils a row that has an answer.
-    plan.repair = partial(_add_by_rows, heads=heads, cost=cost, fields=fields, careful=True)
+    plan.repair = partial(_add_by_rows, heads=heads, cost=cost, shared=job, careful=True)

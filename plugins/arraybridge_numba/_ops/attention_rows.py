@@ -3,7 +3,7 @@
 import contextlib
 import math
 
-from .._compile import Job
+from .._job import Float, Int, Memory
 from .._simd import (
     Pointer,
     Span,
@@ -20,30 +20,29 @@ from .._simd import (
     sweep,
     when,
 )
+from .attention_job import AttentionJob, finite_or_nan, keys_seen, reciprocal, spoilt
 from .softmax import lowest
 from .tiles import copy_row, zeros
 
-KEYS_PER_ROW_BLOCK = 128
+KEYS_PER_ROW_BLOCK = 128  # their keys and values stay in the cache for all of a task's rows
 
 
-def keys_seen(job: Job, row: Value) -> Value:
-    """How many keys a row of a key head may see; negative counts as none."""
-    return minimum(row // job.group + job.reach, job.keys)
+class ByRowsJob(AttentionJob):
+    careful: bool
+    shrink: Float  # scales a careful run's weights, so that no sum of finite values overflows
+    batch: Int  # rows in a task
+    parts: Int  # tasks for each head
+    query: Memory
+    scores: Memory
+    results: Memory
+    pitch: Int  # between the rows of the results
+    tops: Memory
+    totals: Memory
 
 
-def reciprocal(job: Job, total: Value) -> Value:
-    """What normalises a result. A query that sees nothing gets zeros."""
-    return select(total.equals(0), 0.0, 1 / total).to(job.real)
-
-
-def spoilt(x: Value) -> Value:
-    """Return 1 if any lane is NaN or infinite, and otherwise 0."""
-    return (~fold(x * 0).equals(0)).to("int64")
-
-
-def _score(job: Job, k: Pointer, mask: Pointer | None, count: Value) -> Value:
+def _score(job: ByRowsJob, k: Pointer, mask: Pointer | None, count: Value) -> Value:
     """Score ``count`` keys against the query, and return the best score."""
-    lanes = job.machine.lanes(job.real)
+    lanes = job.lanes
     top = Variable(lowest(job.real, lanes))
     for first in loop(0, count, lanes):
         keys = [k + minimum(first + j, count - 1) * job.k_step for j in range(lanes)]
@@ -54,15 +53,17 @@ def _score(job: Job, k: Pointer, mask: Pointer | None, count: Value) -> Value:
                 dot.add(query * key[span])
         span = Span(first, lanes, count - first)
         shown = span.live if mask is None else mask[span]
-        scores = select(shown, sums(dots) * job.scale.to(job.real), -math.inf)
+        scores = select(shown, finite_or_nan(sums(dots) * job.scale.to(job.real)), -math.inf)
         job.scores[Span(first, lanes)] = scores
         top.set(maximum(scores, top))
     return fold(top, 1, maximum)
 
 
-def _attend(job: Job, head: Value, row: Value, slot: Value, start: Value, count: Value) -> None:
+def _attend(
+    job: ByRowsJob, head: Value, row: Value, slot: Value, start: Value, count: Value
+) -> None:
     """Take one block of keys into one query's running result."""
-    lanes, index = job.machine.lanes(job.real), head * job.rows + row
+    lanes, index = job.lanes, head * job.rows + row
     mask = job.mask and job.mask + job.mask_rows(index) + start
     copy_row(job, job.q + job.q_rows(index), job.query, job.width)
     k = job.k + job.k_heads(head) + start * job.k_step
@@ -86,9 +87,9 @@ def _attend(job: Job, head: Value, row: Value, slot: Value, start: Value, count:
         result[own] = result[own] * fade + part
 
 
-def attend_by_rows(job: Job, task: Value) -> None:
+def attend_by_rows(job: ByRowsJob, task: Value) -> None:
     """``job.careful`` redoes the tasks that hold a row that is not finite, skipping hidden keys."""
-    lanes = job.machine.lanes(job.real)
+    lanes = job.lanes
     head, first = task // job.parts, task % job.parts * job.batch
     rows = minimum(job.batch, job.rows - first)
     wanted = Variable(0 if job.careful else -1)  # a bit for each row

@@ -6,7 +6,7 @@ are transposed. A panel is the queries of one register tile; a task's panels sha
 
 import math
 
-from .._compile import Job
+from .._job import Int, Memory
 from .._simd import (
     Span,
     Value,
@@ -23,19 +23,36 @@ from .._simd import (
     transpose,
     when,
 )
-from .attention_rows import keys_seen, reciprocal, spoilt
+from .attention_job import AttentionJob, finite_or_nan, keys_seen, reciprocal, spoilt
 from .softmax import lowest
 from .tiles import copy_row, multiply, panel_reader
 
-KEYS_PER_TILE_BLOCK = 96
+KEYS_PER_TILE_BLOCK = 96  # a multiple of every tile's height, whose scores fit the first cache
+
+
+class ByTilesJob(AttentionJob):
+    vectors: int  # across a register tile, and so in a panel
+    height: int  # keys in a register tile
+    batch: Int  # rows in a task
+    parts: Int  # tasks for each head
+    key_block: Memory
+    key_pitch: Int
+    value_block: Memory
+    value_pitch: Int
+    queries: Memory
+    results: Memory
+    scores: Memory
+    shown: Memory  # the mask, laid out like the scores
+    tops: Memory
+    totals: Memory
 
 
 class _Panel:
     """The state of some neighbouring rows of one key head."""
 
-    def __init__(self, job: Job, head: Value, first: Value, slot: Value) -> None:
+    def __init__(self, job: ByTilesJob, head: Value, first: Value, slot: Value) -> None:
         self.job, self.head, self.row = job, head, first + slot
-        self.lanes = job.machine.lanes(job.real)
+        self.lanes = job.lanes
         self.size = job.vectors * self.lanes
         self.queries = job.queries + slot * job.key_pitch
         self.results = job.results + slot * job.value_pitch
@@ -63,6 +80,7 @@ class _Panel:
     def read_mask(self, start: Value, count: Value) -> Value:
         """Turn this block of the mask to lie like the scores, and say whether it shows anything."""
         job, shows = self.job, Variable(constant(0, self.job.real, self.lanes))
+        assert job.mask
         for j in loop(0, job.vectors):
             indices = [self._index(j * self.lanes + i) for i in range(self.lanes)]
             rows = [job.mask + job.mask_rows(index) + start for index in indices]
@@ -80,7 +98,7 @@ class _Panel:
             keys = [job.key_block + (key + i) * job.key_pitch for i in range(job.height)]
             for i, scores in enumerate(multiply(job, job.width, keys, read, job.vectors)):
                 for j, score in enumerate(scores):
-                    job.scores[self._at(key + i, j)] = score
+                    job.scores[self._at(key + i, j)] = finite_or_nan(score)
         # Only the keys that the panel's first row cannot see need the causal test.
         for key in loop(maximum(keys_seen(job, self.row) - start, 0), count):
             blind = ((start + key - job.reach + 1) * job.group - self.row).to("int32")
@@ -138,8 +156,8 @@ class _Panel:
         job.flag.set(job.flag | spoilt(check))
 
 
-def attend_by_tiles(job: Job, task: Value) -> None:
-    size = job.vectors * job.machine.lanes(job.real)
+def attend_by_tiles(job: ByTilesJob, task: Value) -> None:
+    size = job.vectors * job.lanes
     # Late rows see the most keys, so they go first and the cheap tasks fill the gaps.
     head, first = task // job.parts, (job.parts - 1 - task % job.parts) * job.batch
     rows = minimum(job.batch, job.rows - first)

@@ -7,14 +7,34 @@ each. Rows that do not fit one tile take turns at a stretch of weights while it 
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
-from .._compile import Job
+from .._job import Int, Memory
 from .._simd import Pointer, Span, Value, Variable, fold, loop, minimum, select, spread, sums, when
 from . import nibbles
-from .tiles import LINE, Block, zeros
+from .blocks import Block, ProductJob
+from .tiles import LINE, zeros
 from .weights import Column, stored_bytes
 
 Tile = list[list[Variable]]
+Method = Literal["plain", "factored", "nibbles"]
+"""Codes are scaled one by one, or their sums are, or those of `nibbles` are."""
+
+_PREFETCH = 512  # bytes ahead in each stream, which covers the latency of memory
+
+
+class DotsJob(ProductJob):
+    method: Method
+    width: int  # columns in a tile, and so the number of bands
+    turns: bool  # whether the rows need more than one tile
+    step: int  # inputs that the innermost loop takes at once
+    steps: Int
+    stretch: Int  # steps for which a tile's sums stay in registers
+    ahead: Int  # with turns, the bytes of a stretch: prefetching starts at the next one
+    pace: Int  # and moves on by this many bytes at each step
+    sums: Memory
+    pitch: Int  # between the rows of the sums
+    arranged: Memory  # the inputs as `nibbles` wants them
 
 
 def _add_vector(
@@ -29,12 +49,12 @@ def _add_vector(
 
 
 def _add_step(
-    job: Job, tile: Tile, rows: Sequence[Pointer], columns: Sequence[Column], step: Value
+    job: DotsJob, tile: Tile, rows: Sequence[Pointer], columns: Sequence[Column], step: Value
 ) -> None:
-    lanes = job.machine.lanes(job.real)
+    lanes = job.lanes
     spans = [Span(offset, lanes) for offset in range(0, job.step, lanes)]
     if job.method == "nibbles":
-        nibbles.add_step(job, tile[0], columns, step)
+        nibbles.add_step(job, tile[0], job.arranged, columns, step)
     elif job.method == "factored":
         # With one row it is cheaper to scale a group's sum than its weights.
         parts: list[Value] = []
@@ -49,7 +69,7 @@ def _add_step(
             _add_vector(tile, rows, columns, step, span)
 
 
-def _keep(job: Job, totals: Sequence[Value], own: Pointer, first: Value) -> None:
+def _keep(job: DotsJob, totals: Sequence[Value], own: Pointer, first: Value) -> None:
     """Add a row of the tile to its sums, which lie a band apart."""
     total = sums([*totals, totals[0]][: 4 if len(totals) == 3 else -1])
     for band, value in enumerate(spread(total, 1)[: len(totals)]):
@@ -58,13 +78,13 @@ def _keep(job: Job, totals: Sequence[Value], own: Pointer, first: Value) -> None
         job.flag.set(job.flag | (~(abs(fold(total)) < math.inf)).to("int64"))
 
 
-def dot_products(job: Job, task: Value) -> None:
+def dot_products(job: DotsJob, task: Value) -> None:
     """``job.n`` is the length of a band. The last bands may overlap, and write equal values."""
-    block, lanes = Block.of(job, task), job.machine.lanes(job.real)
+    block, lanes = Block.of(job, task), job.lanes
     bands = [minimum(band * job.n, job.out_step - job.n) for band in range(job.width)]
     whole, step_bytes = job.k // job.step, stored_bytes(job, job.step)
     if job.method == "nibbles":
-        nibbles.arrange(job, block.inputs(job, 0, 1)[0], whole)
+        nibbles.arrange(job, block.inputs(job, 0, 1)[0], job.arranged, whole)
     for index in loop(0, block.columns):
         columns = [Column(job, block.matrix, band + block.column + index) for band in bands]
         fetched = Variable(job.ahead)
@@ -73,11 +93,14 @@ def dot_products(job: Job, task: Value) -> None:
                 rows, tile = block.inputs(job, row, job.height), zeros(job, job.height, job.width)
                 for step in loop(start, minimum(start + job.stretch, whole)):
                     for column in columns:
-                        at = fetched if job.turns else step * step_bytes + 512
+                        at = fetched if job.turns else step * step_bytes + _PREFETCH
                         for line in range(0, step_bytes, LINE):
                             (column.start.view("int8") + at + line).prefetch(3)
                     fetched.add(job.pace)
                     _add_step(job, tile, rows, columns, step)
+                if job.method == "nibbles":
+                    for total in tile[0]:
+                        total.set(total * (1 / nibbles.GAIN))
                 with when(start + job.stretch >= job.steps):
                     size = columns[0].group
                     for at in loop(whole * job.step, job.k, lanes):

@@ -3,21 +3,33 @@
 Only that block ever exists in full precision, whatever the weights are stored as.
 """
 
-from .._compile import Job
+from .._job import Int, Memory
 from .._simd import Span, Value, Variable, loop, minimum, select, sweep, transpose, when
-from .tiles import LINE, Block, copy_row, multiply, panel_reader
+from .blocks import Block, ProductJob
+from .tiles import LINE, copy_row, multiply, panel_reader
 from .weights import Column, stored_bytes
 
 
-def _place(job: Job, column: Value, k: Value | int) -> Span:
+class GemmJob(ProductJob):
+    vectors: int  # across a register tile
+    by_column: bool  # whether the weights of one output are contiguous
+    depth: Int  # inputs in a block of weights
+    pace: Int  # runs of the next block that are prefetched before each tile
+    panels: Memory
+    inputs: Memory  # a tile's rows of x, if they need widening
+    sums: Memory
+    pitch: Int  # between the rows of the sums
+
+
+def _place(job: GemmJob, column: Value, k: Value | int) -> Span:
     """Where the vector of weights that starts at ``column`` lies, for input ``k``."""
-    lanes = job.machine.lanes(job.real)
+    lanes = job.lanes
     width = job.vectors * lanes
     return Span((column // width * job.depth + k) * width + column % width, lanes)
 
 
-def _pack_columns(job: Job, block: Block, start: Value, depth: Value, padded: Value) -> None:
-    lanes = job.machine.lanes(job.real)
+def _pack_columns(job: GemmJob, block: Block, start: Value, depth: Value, padded: Value) -> None:
+    lanes = job.lanes
     for first in loop(0, padded, lanes):
         indices = [block.column + minimum(first + j, block.columns - 1) for j in range(lanes)]
         columns = [Column(job, block.matrix, index) for index in indices]
@@ -28,8 +40,8 @@ def _pack_columns(job: Job, block: Block, start: Value, depth: Value, padded: Va
                 job.panels[_place(job, first, span.start + i)] = vector
 
 
-def _pack_rows(job: Job, block: Block, start: Value, depth: Value, padded: Value) -> None:
-    lanes = job.machine.lanes(job.real)
+def _pack_rows(job: GemmJob, block: Block, start: Value, depth: Value, padded: Value) -> None:
+    lanes = job.lanes
     width = job.vectors * lanes
     weight = job.weight + job.weight_matrices(block.matrix) + block.column
     whole = block.columns - block.columns % width
@@ -46,7 +58,7 @@ def _pack_rows(job: Job, block: Block, start: Value, depth: Value, padded: Value
 class _Fetcher:
     """Brings in the next block of weights, a little before each tile."""
 
-    def __init__(self, job: Job, block: Block, start: Value) -> None:
+    def __init__(self, job: GemmJob, block: Block, start: Value) -> None:
         more = start + job.depth < job.k
         k = select(more, start + job.depth, 0)
         column = block.column + select(more, 0, job.task_columns)
@@ -66,8 +78,8 @@ class _Fetcher:
         self.run.add(self.pace)
 
 
-def packed_products(job: Job, task: Value) -> None:
-    block, lanes = Block.of(job, task), job.machine.lanes(job.real)
+def packed_products(job: GemmJob, task: Value) -> None:
+    block, lanes = Block.of(job, task), job.lanes
     width = job.vectors * lanes
     padded = (block.columns + (width - 1)) // width * width
     for start in loop(0, job.k, job.depth):

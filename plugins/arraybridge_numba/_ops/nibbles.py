@@ -7,29 +7,40 @@ what the codes' offset of 8 adds up to.
 
 from collections.abc import Sequence
 
-from .._compile import Job
 from .._simd import Pointer, Span, Value, Variable, loop, shuffle
+from .blocks import ProductJob
 from .weights import Column
 
 VECTORS = 9
 """Vectors kept for each step: one for each code of a lane, and the offset."""
+GAIN = 16.0**3
+"""The sums come out this much too large, so that no input is scaled down and underflows.
+
+An overflow shows, and is repaired.
+"""
 
 
-def arrange(job: Job, x: Pointer, steps: Value) -> None:
-    lanes = job.machine.lanes(job.real)
+def arrange(job: ProductJob, x: Pointer, arranged: Pointer, steps: Value) -> None:
+    lanes = job.lanes
     for step in loop(0, steps):
-        inputs, vectors = x[Span(step * job.step, job.step)], []
-        own = job.arranged + step * (VECTORS * lanes)
+        inputs, vectors = x[Span(step * 8 * lanes, 8 * lanes)], []
+        own = arranged + step * (VECTORS * lanes)
         for code in range(8):
             places = (n // 4 * 32 + n % 4 * 4 + code // 2 + code % 2 * 16 for n in range(lanes))
             vectors.append(shuffle(places, inputs))
-            own[Span(code * lanes, lanes)] = vectors[-1] * 16.0 ** -(code % 4)
-        own[Span(8 * lanes, lanes)] = sum(vectors[1:], vectors[0]) * -8
+            own[Span(code * lanes, lanes)] = vectors[-1] * (GAIN / 16 ** (code % 4))
+        own[Span(8 * lanes, lanes)] = sum(vectors[1:], vectors[0]) * (-8 * GAIN)
 
 
-def add_step(job: Job, totals: Sequence[Variable], columns: Sequence[Column], step: Value) -> None:
-    lanes = job.machine.lanes(job.real)
-    own = job.arranged + step * (VECTORS * lanes)
+def add_step(
+    job: ProductJob,
+    totals: Sequence[Variable],
+    arranged: Pointer,
+    columns: Sequence[Column],
+    step: Value,
+) -> None:
+    lanes = job.lanes
+    own = arranged + step * (VECTORS * lanes)
     words = [column.start.view("int32")[Span(step * lanes, lanes)] for column in columns]
     parts = [own[Span(8 * lanes, lanes)]] * len(columns)
     for code in range(8):
@@ -38,5 +49,6 @@ def add_step(job: Job, totals: Sequence[Variable], columns: Sequence[Column], st
             picked = (word >> (code // 4 * 16)) & (15 << code % 4 * 4)
             parts[i] += picked.to(job.real) * x
     for total, part, column in zip(totals, parts, columns, strict=True):
+        assert column.scales
         scales = column.scales[Span(step * (lanes // 4), lanes // 4)].to(job.real)
         total.add(part * shuffle((n // 4 for n in range(lanes)), scales))

@@ -9,21 +9,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._compile import Job
+from .._job import Float, OptionalMemory
 from .._layout import Layout
 from .._plan import Plan
 from .._simd import Value, Variable, constant, fold, minimum, select, sqrt, when
-from .rows import Piece, add_rows, run_stages
+from .rows import Piece, RowsJob, add_rows, run_stages
 from .transposes import rows_in_result
 
-_COST = 0.2
+_COST = 0.2  # of one value, with eight lanes
+
+
+class NormJob(RowsJob):
+    centre: bool
+    weight: OptionalMemory
+    bias: OptionalMemory
+    eps: Float
 
 
 class _Range(NamedTuple):
     least_variance: float  # below this, squares that underflowed may matter
     largest_mean: float  # with a larger mean, so small a variance is exactly zero
-    up: float
-    down: float
+    up: float  # the scale for such a faint row
+    down: float  # the scale for a row whose squares overflow
 
 
 _RANGES = {
@@ -32,18 +39,18 @@ _RANGES = {
 }
 
 
-def _zeros(job: Job) -> Variable:
-    return Variable(constant(0, job.real, job.machine.lanes(job.real)))
+def _zeros(job: NormJob) -> Variable:
+    return Variable(constant(0, job.real, job.lanes))
 
 
-def _find_pivot(piece: Piece, scale: Value | float = 1) -> None:
+def _find_pivot(piece: Piece[NormJob], scale: Value | float = 1) -> None:
     x, total = piece.x, _zeros(piece.job)
     for span in piece.spans():
         total.add(fold(x[span] * scale, total.lanes))
     piece.stats[0] = fold(total) * (1 / piece.length.to(total.dtype))
 
 
-def _sum_distances(piece: Piece, scale: Value | float = 1) -> None:
+def _sum_distances(piece: Piece[NormJob], scale: Value | float = 1) -> None:
     job, x = piece.job, piece.x
     pivot = piece.stats[0].to(job.real) if job.centre else 0
     total, squares = _zeros(job), _zeros(job)
@@ -56,7 +63,7 @@ def _sum_distances(piece: Piece, scale: Value | float = 1) -> None:
     piece.stats[1], piece.stats[2] = fold(total), fold(squares)
 
 
-def _moments(row: Piece) -> tuple[Value, Value, Value]:
+def _moments(row: Piece[NormJob]) -> tuple[Value, Value, Value]:
     """Return the row's pivot, its mean less that pivot, and its variance, in float64."""
     job = row.job
     pivot = row.stats[0] if job.centre else constant(0, "float64")
@@ -81,11 +88,11 @@ def _moments(row: Piece) -> tuple[Value, Value, Value]:
     return pivot, offset, squares / width - offset * offset
 
 
-def _merge(row: Piece) -> None:
+def _merge(row: Piece[NormJob]) -> None:
     job, limits = row.job, _RANGES[row.job.real]
     moments = pivot, offset, variance = [Variable(moment) for moment in _moments(row)]
     scale = Variable(1.0)
-    overflowed = ~(abs(variance) < np.inf)
+    overflowed = ~(abs(variance) + job.eps < np.inf)
     faint = (variance + job.eps < limits.least_variance) & (abs(pivot) < limits.largest_mean)
     with when(overflowed | faint, likely=False):
         scale.set(select(overflowed, limits.down, limits.up))
@@ -96,14 +103,16 @@ def _merge(row: Piece) -> None:
         for variable, moment in zip(moments, _moments(row), strict=True):
             variable.set(moment)
     # The cap makes a constant row zeros, where eps is zero too.
-    factor = minimum(np.finfo(job.real).max, 1 / sqrt(abs(variance) + job.eps * scale * scale))
+    factor = minimum(
+        float(np.finfo(job.real).max), 1 / sqrt(abs(variance) + job.eps * scale * scale)
+    )
     results = [value.to(job.real) for value in (scale, pivot, offset, factor)]
     for piece in row.parts():
         for at, result in enumerate(results):
             piece.stats.view(job.real)[at] = result
 
 
-def _finish(piece: Piece) -> None:
+def _finish(piece: Piece[NormJob]) -> None:
     job, x, out = piece.job, piece.x, piece.out
     scale, pivot, offset, factor = (piece.stats.view(job.real)[at] for at in range(4))
     for span in piece.spans():
@@ -116,7 +125,7 @@ def _finish(piece: Piece) -> None:
         out[span] = z
 
 
-def norm_rows(job: Job, task: Value) -> None:
+def norm_rows(job: NormJob, task: Value) -> None:
     measures = (_find_pivot, _sum_distances) if job.centre else (_sum_distances,)
     run_stages(job, task, measures, _merge, _finish)
 
@@ -126,17 +135,18 @@ def plan_layer_norm(
     x: Layout,
     weight: Layout | None,
     bias: Layout | None,
+    *,
     eps: float,
     centre: bool = True,
 ) -> None:
-    plan.result(x.shape, x.dtype)
-    x = rows_in_result(plan, x)
-    weight, bias = plan.packed(weight), plan.packed(bias)
-    rows = x.axes(slice(-1))
-    add_rows(
-        plan, norm_rows, x, rows, _COST, weight=weight, bias=bias, eps=float(eps), centre=centre
-    )
+    out = plan.result(x.shape, x.dtype)
+    x, weight, bias = rows_in_result(plan, x, out), plan.packed(weight), plan.packed(bias)
+
+    def extend(rows: RowsJob) -> NormJob:
+        return NormJob(**vars(rows), centre=centre, weight=weight, bias=bias, eps=float(eps))
+
+    add_rows(plan, norm_rows, extend, x, x.axes(slice(-1)), out, _COST)
 
 
-def plan_rms_norm(plan: Plan, x: Layout, weight: Layout | None, eps: float) -> None:
+def plan_rms_norm(plan: Plan, x: Layout, weight: Layout | None, *, eps: float) -> None:
     plan_layer_norm(plan, x, weight, None, eps=eps, centre=False)

@@ -4,16 +4,39 @@ import math
 
 import numpy as np
 
-from .._compile import Job
+from .._job import Int, Job, Memory, Offsets, Scratch
 from .._layout import Layout
-from .._plan import Plan, Scratch, ceil_div, round_up
+from .._plan import Plan, ceil_div, round_up
 from .._simd import Pointer, Span, Value, Variable, loop, minimum, shuffle, sin_cos, sweep, when
 from .transposes import rows_in_result
 
-_TABLE = 2048  # angles that a task holds at once
+_TABLE = 2048  # angles that a task holds at once: their sines and cosines fit the first cache
 
 
-def _fill_table(job: Job, positions: Pointer, count: Value, lanes: int) -> None:
+class RopeJob(Job):
+    interleaved: bool
+    signed: bool  # whether integer positions are
+    x: Memory
+    x_heads: Offsets
+    x_step: Int
+    positions: Memory
+    position_heads: Offsets
+    position_step: Int
+    out: Memory
+    rates: Memory  # turns for each unit of position
+    sines: Memory
+    cosines: Memory
+    angles: Int  # for each position
+    pitch: Int  # between positions in the tables
+    width: Int
+    length: Int
+    heads: Int
+    block: Int  # positions in a task
+    batch: Int  # heads in a task
+    chunks: Int  # tasks for each block of positions
+
+
+def _fill_table(job: RopeJob, positions: Pointer, count: Value, lanes: int) -> None:
     for i in loop(0, count):
         position = positions[i * job.position_step].to("float64", signed=job.signed)
         for at in loop(0, job.pitch, lanes):
@@ -22,8 +45,8 @@ def _fill_table(job: Job, positions: Pointer, count: Value, lanes: int) -> None:
             job.sines[entry], job.cosines[entry] = sin_cos(turns, job.real)
 
 
-def rotate(job: Job, task: Value) -> None:
-    lanes = job.machine.lanes(job.real)
+def rotate(job: RopeJob, task: Value) -> None:
+    lanes = job.lanes
     first, start = task % job.chunks * job.batch, task // job.chunks * job.block
     count = minimum(job.block, job.length - start)
     tabled = Variable(-(1 << 63))
@@ -46,9 +69,9 @@ def rotate(job: Job, task: Value) -> None:
                     out[span], (out + job.angles)[span] = a * cos - b * sin, b * cos + a * sin
 
 
-def plan_rope(plan: Plan, x: Layout, positions: Layout, base: float, interleaved: bool) -> None:
+def plan_rope(plan: Plan, x: Layout, positions: Layout, *, base: float, interleaved: bool) -> None:
     out = plan.result(x.shape, x.dtype)
-    x = rows_in_result(plan, x)
+    x = rows_in_result(plan, x, out)
     length, width = x.shape[-2:]
     with np.errstate(all="ignore"):
         rates = float(base) ** (np.arange(0, width, 2) / -width) / math.tau
@@ -60,10 +83,7 @@ def plan_rope(plan: Plan, x: Layout, positions: Layout, base: float, interleaved
     block = min(max(_TABLE // pitch, 1), plan.batch(length, heads * row_cost))
     blocks = ceil_div(length, block)
     batch = plan.batch(heads, block * row_cost) if blocks < plan.cores else heads
-    plan.add(
-        rotate,
-        blocks * ceil_div(heads, batch),
-        (heads + 4) * length * row_cost,
+    job = RopeJob(
         x=x,
         x_heads=x.axes(slice(-2)),
         x_step=x.strides[-2],
@@ -86,3 +106,4 @@ def plan_rope(plan: Plan, x: Layout, positions: Layout, base: float, interleaved
         signed=not positions.dtype.startswith("uint"),
         interleaved=bool(interleaved),
     )
+    plan.add(rotate, job, blocks * ceil_div(heads, batch), (heads + 4) * length * row_cost)

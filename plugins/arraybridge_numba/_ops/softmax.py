@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._compile import Job
-from .._layout import Layout, dense
-from .._plan import Plan, Scratch, ceil_div, round_up
+from .._job import Int, Job, Memory, Offsets, OptionalMemory, Scratch
+from .._layout import Layout
+from .._plan import Plan, ceil_div, round_up
 from .._simd import (
     Pointer,
     Span,
@@ -20,10 +20,41 @@ from .._simd import (
     select,
     sweep,
 )
-from .rows import Piece, add_rows, run_stages
+from .rows import Piece, RowsJob, add_rows, run_stages
 
-_COST = 0.4
-_STRIP_BYTES = 1 << 17
+_COST = 0.4  # of one value, with eight lanes
+_STRIP_BYTES = 1 << 17  # a strip of columns stays in the second cache for its three passes
+
+
+class RowSoftmaxJob(RowsJob):
+    log: bool
+    mask: OptionalMemory
+    mask_rows: Offsets
+
+
+class ColumnSoftmaxJob(Job):
+    """The values are ``(outer, length, inner)``, and a task takes a batch of strips of columns."""
+
+    log: bool
+    x: Memory
+    x_outer: Offsets
+    x_step: Int
+    mask: OptionalMemory
+    mask_outer: Offsets
+    mask_step: Int
+    out: Memory
+    length: Int
+    inner: Int
+    strip: Int  # columns in a strip
+    strips: Int  # across ``inner``
+    count: Int
+    batch: Int
+    tops: Memory
+    factors: Memory
+    totals: Memory
+
+
+SoftmaxJob = RowSoftmaxJob | ColumnSoftmaxJob
 
 
 def lowest(dtype: str, lanes: int = 1) -> Value:
@@ -39,17 +70,23 @@ def _scores(x: Pointer, mask: Pointer | None, span: Span) -> Value:
     return span.keep(x[span], -np.inf) if mask is None else _shown(mask, span, x[span], -np.inf)
 
 
-def _keeps(job: Job) -> bool:
+def _keeps(job: SoftmaxJob) -> bool:
     """Whether the result can hold the exponentials meanwhile; half precision would round twice."""
     return not job.log and job.out.dtype == job.real
 
 
-def _factor(job: Job, total: Value) -> Value:
+def _factor(job: SoftmaxJob, total: Value) -> Value:
     return log(total) if job.log else 1 / total
 
 
 def _final(
-    job: Job, x: Pointer, mask: Pointer | None, out: Pointer, span: Span, top: Value, factor: Value
+    job: SoftmaxJob,
+    x: Pointer,
+    mask: Pointer | None,
+    out: Pointer,
+    span: Span,
+    top: Value,
+    factor: Value,
 ) -> None:
     if job.log:
         out[span] = _shown(mask, span, x[span] - top - factor, -np.inf)
@@ -58,23 +95,23 @@ def _final(
         out[span] = _shown(mask, span, weight * factor, 0)
 
 
-def _mask_of(piece: Piece) -> Pointer | None:
+def _mask_of(piece: Piece[RowSoftmaxJob]) -> Pointer | None:
     job = piece.job
     return job.mask and job.mask + job.mask_rows(piece.row) + piece.start
 
 
-def _find_top(piece: Piece) -> None:
+def _find_top(piece: Piece[RowSoftmaxJob]) -> None:
     job, x, mask = piece.job, piece.x, _mask_of(piece)
-    top = Variable(lowest(job.real, job.machine.lanes(job.real)))
+    top = Variable(lowest(job.real, job.lanes))
     for span in piece.spans():
         top.set(maximum(fold(_scores(x, mask, span), top.lanes, maximum), top))
     piece.stats.view(job.real)[0] = fold(top, 1, maximum)
 
 
-def _sum_weights(piece: Piece) -> None:
+def _sum_weights(piece: Piece[RowSoftmaxJob]) -> None:
     job, x, out, mask = piece.job, piece.x, piece.out, _mask_of(piece)
     stats = piece.stats.view(job.real)
-    top, total = stats[0], Variable(constant(0, job.real, job.machine.lanes(job.real)))
+    top, total = stats[0], Variable(constant(0, job.real, job.lanes))
     for span in piece.spans():
         weight = exp(_scores(x, mask, span) - top)
         total.add(fold(weight, total.lanes))
@@ -83,7 +120,7 @@ def _sum_weights(piece: Piece) -> None:
     stats[1] = fold(total)
 
 
-def _merge(row: Piece) -> None:
+def _merge(row: Piece[RowSoftmaxJob]) -> None:
     """Turn each piece's maximum and sum into the shift and factor that finish it."""
     job = row.job
     if not job.long:
@@ -103,20 +140,20 @@ def _merge(row: Piece) -> None:
         stats[0], stats[1] = top, factor * stats[2] if _keeps(job) else factor
 
 
-def _finish(piece: Piece) -> None:
+def _finish(piece: Piece[RowSoftmaxJob]) -> None:
     x, out, mask, stats = piece.x, piece.out, _mask_of(piece), piece.stats.view(piece.job.real)
     top, factor = stats[0], stats[1]
     for span in piece.spans():
         _final(piece.job, x, mask, out, span, top, factor)
 
 
-def softmax_rows(job: Job, task: Value) -> None:
+def softmax_rows(job: RowSoftmaxJob, task: Value) -> None:
     run_stages(job, task, (_find_top, _sum_weights), _merge, _finish)
 
 
-def softmax_columns(job: Job, task: Value) -> None:
+def softmax_columns(job: ColumnSoftmaxJob, task: Value) -> None:
     """Over an axis that is not the innermost: each lane has a column of its own."""
-    lanes = job.machine.lanes(job.real)
+    lanes = job.lanes
     for strip in loop(task * job.batch, minimum((task + 1) * job.batch, job.count)):
         outer, start = strip // job.strips, strip % job.strips * job.strip
         width = minimum(job.strip, job.inner - start)
@@ -159,8 +196,14 @@ def _groups(x: Layout, axes: list[int]) -> tuple[list[int], list[int], list[int]
     return [i for i in order if i not in axes and i not in inner], reduced, inner
 
 
+def plan_log_softmax(
+    plan: Plan, x: Layout, axis: int | tuple[int, ...], *, where: Layout | None
+) -> None:
+    plan_softmax(plan, x, axis, where=where, log=True)
+
+
 def plan_softmax(
-    plan: Plan, x: Layout, mask: Layout | None, axis: int | tuple[int, ...], log: bool
+    plan: Plan, x: Layout, axis: int | tuple[int, ...], *, where: Layout | None, log: bool = False
 ) -> None:
     axes = [i % len(x.shape) for i in (axis if isinstance(axis, tuple) else (axis,))]
     outer, reduced, inner = _groups(x, axes)
@@ -173,32 +216,33 @@ def plan_softmax(
 
     if not suits(x):
         x = plan.copy(x, out)
-    if mask is not None and not suits(wide := mask.broadcast(x.shape)):
+    if where is not None and not suits(wide := where.broadcast(x.shape)):
         shape = [1 if i in outer and not wide.strides[i] else n for i, n in enumerate(x.shape)]
-        mask = plan.copy(mask, dense(mask.slot, shape, "bool", order))
-    mask = mask and mask.broadcast(x.shape)
+        where = plan.copy(where, plan.buffer(shape, "bool", order))
+    mask = where and where.broadcast(x.shape)
+    mask_outer = (mask or x).axes(outer)
     if not inner:
-        rows = mask and mask.axes(outer)
-        add_rows(plan, softmax_rows, x, x.axes(outer), _COST, mask=mask, mask_rows=rows, log=log)
+
+        def extend(rows: RowsJob) -> RowSoftmaxJob:
+            return RowSoftmaxJob(**vars(rows), log=log, mask=mask, mask_rows=mask_outer)
+
+        add_rows(plan, softmax_rows, extend, x, x.axes(outer), out, _COST)
         return
     length, width, outers = x.axes(reduced).size, x.axes(inner).size, x.axes(outer).size
-    # A strip should stay in the cache for its three passes, yet be wide enough to stream.
+    # Strips narrower than 256 columns would not stream, and wider than 1024 gain nothing.
     widest = min(max(_STRIP_BYTES // (length * x.itemsize), 256), 1024)
     strips = max(ceil_div(width, widest), ceil_div(plan.cores, outers))
     strip = round_up(ceil_div(width, strips), 16)
     strips = ceil_div(width, strip)
     cost = length * (4 + min(strip, width) * _COST * x.itemsize / 4)
     batch = plan.batch(outers * strips, cost)
-    plan.add(
-        softmax_columns,
-        ceil_div(outers * strips, batch),
-        outers * strips * cost,
+    job = ColumnSoftmaxJob(
         x=x,
         x_outer=x.axes(outer),
-        x_step=x.axes(reduced).stride,
+        x_step=x.axes(reduced).stride or 0,
         mask=mask,
-        mask_outer=mask and mask.axes(outer),
-        mask_step=mask and mask.axes(reduced).stride,
+        mask_outer=mask_outer,
+        mask_step=(mask or x).axes(reduced).stride or 0,
         out=out,
         length=length,
         inner=width,
@@ -212,3 +256,4 @@ def plan_softmax(
         real=x.real,
         log=log,
     )
+    plan.add(softmax_columns, job, ceil_div(outers * strips, batch), outers * strips * cost)

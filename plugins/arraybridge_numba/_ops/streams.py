@@ -5,15 +5,26 @@ The weights stream by in place, a few inputs at a time, and the sums wait in the
 
 from collections.abc import Sequence
 
-from .._compile import Job
+from .._job import Int, Memory
 from .._simd import Pointer, Span, Value, constant, loop, minimum
-from .tiles import Block, copy_row, multiply
+from .blocks import Block, ProductJob
+from .tiles import copy_row, multiply
 
 ROUND = 1024  # inputs after which the running sums are put by, so that long sums stay accurate
 
 
+class StreamsJob(ProductJob):
+    vectors: int  # across a register tile
+    depth: Int  # rows of weights that are read side by side
+    padded: Int  # rows, rounded up to whole tiles
+    pitch: Int  # between the rows of the sums
+    inputs: Memory
+    recent: Memory  # the sums of this round
+    sums: Memory
+
+
 def _add_tiles(
-    job: Job, block: Block, weight: Pointer, k: Value, depth: Value, spans: Sequence[Span]
+    job: StreamsJob, block: Block, weight: Pointer, k: Value, depth: Value, spans: Sequence[Span]
 ) -> None:
     def read(i: Value) -> list[Value]:
         # Prefetching the next rows evicts these, where a row is a multiple of a page long.
@@ -28,8 +39,8 @@ def _add_tiles(
                 own[span.whole] += total
 
 
-def streamed_products(job: Job, task: Value) -> None:
-    block, lanes = Block.of(job, task), job.machine.lanes(job.real)
+def streamed_products(job: StreamsJob, task: Value) -> None:
+    block, lanes = Block.of(job, task), job.lanes
     weight = job.weight + job.weight_matrices(block.matrix) + block.column
     width, zero = job.vectors * lanes, constant(0, job.real)
     whole = block.columns - block.columns % width

@@ -2,9 +2,9 @@
 
 from typing import TypeVar
 
-from .._compile import Job
 from .._layout import itemsize
 from .._simd import Span, Value, as_value
+from .blocks import ProductJob
 from .tiles import LINE
 
 Count = TypeVar("Count", Value, int)
@@ -13,8 +13,8 @@ Count = TypeVar("Count", Value, int)
 class Column:
     """Float weights. They are read a group at a time, as quantized ones must be."""
 
-    def __init__(self, job: Job, matrix: Value, index: Value) -> None:
-        self.job, self.lanes = job, job.machine.lanes(job.real)
+    def __init__(self, job: ProductJob, matrix: Value, index: Value) -> None:
+        self.job, self.lanes = job, job.lanes
         self.start = job.weight + job.weight_matrices(matrix) + index * job.weight_step
         self.scales = job.scales and job.scales + index * job.scales_step
         self.group = group_size(job.weight.dtype, self.lanes)
@@ -31,6 +31,7 @@ class Column:
         return (nibbles - 8).to(self.job.real)
 
     def scale(self, group: Value) -> Value:
+        assert self.scales
         return self.scales[group].to(self.job.real)
 
     def weights(self, group: Value, offset: Value | int, count: Value | None = None) -> Value:
@@ -43,6 +44,6 @@ def group_size(dtype: str, lanes: int) -> int:
     return {"int8": 64, "uint8": 32}.get(dtype) or max(LINE // itemsize(dtype), lanes)
 
 
-def stored_bytes(job: Job, inputs: Count) -> Count:
+def stored_bytes(job: ProductJob, inputs: Count) -> Count:
     """How many bytes the weights of so many inputs take."""
     return inputs // 2 if job.weight.dtype == "uint8" else inputs * job.weight.itemsize

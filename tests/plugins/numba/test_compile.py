@@ -7,9 +7,12 @@ pytest.importorskip("numba")
 
 from llvmlite import binding, ir
 
-from arraybridge_numba import _compile
+import arraybridge as ab
+from arraybridge_numba import _cache, _compile
 from arraybridge_numba._layout import dense
-from arraybridge_numba._ops import PLANNERS
+from arraybridge_numba._ops.attention import plan_attention
+from arraybridge_numba._ops.products import plan_linear
+from arraybridge_numba._ops.softmax import plan_softmax
 from arraybridge_numba._plan import Plan
 from arraybridge_numba._simd import Machine
 
@@ -18,30 +21,35 @@ TARGETS = [
     ("x86_64-unknown-linux-gnu", "skylake-avx512", Machine("x86", 64, 32, True), "zmm"),
     ("aarch64-unknown-linux-gnu", "neoverse-n1", Machine("arm", 16, 32, True), "fmla"),
 ]
-CALLS = [
-    ("softmax", [((9, 99), "float16"), ((99,), "bool")], (-1, False)),
-    ("linear", [((40, 99), "float32"), ((99, 99), "bfloat16"), None], ()),
-    ("attention", [*[((2, 3, 64), "float32")] * 3, None], (True, 1.0)),
-]
+Q = dense(0, (2, 3, 64), "float32")
+PLANNERS = {
+    "softmax": lambda plan: plan_softmax(
+        plan, dense(0, (9, 99), "float16"), -1, where=dense(1, (99,), "bool")
+    ),
+    "linear": lambda plan: plan_linear(
+        plan, dense(0, (40, 99), "float32"), dense(1, (99, 99), "bfloat16"), None
+    ),
+    "attention": lambda plan: plan_attention(plan, Q, Q, Q, mask=None, causal=True, scale=1.0),
+}
 
 
 @pytest.mark.parametrize(("triple", "cpu", "machine", "instruction"), TARGETS)
-@pytest.mark.parametrize(("op", "operands", "options"), CALLS)
-def test_kernels_compile_to_vector_code(triple, cpu, machine, instruction, op, operands, options):
+@pytest.mark.parametrize("op", PLANNERS)
+def test_kernels_compile_to_vector_code(triple, cpu, machine, instruction, op):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     try:
         target = binding.Target.from_triple(triple).create_target_machine(cpu=cpu, opt=1)
     except RuntimeError:
         pytest.skip(f"this build of llvmlite cannot compile for {triple}")
-    plan = Plan(machine, 2, 0)
-    PLANNERS[op][0](plan, *[x and dense(i, *x) for i, x in enumerate(operands, 1)], *options)
-    ((kernel, fields, _),) = plan.steps
+    plan = Plan(machine, 2, 2)
+    PLANNERS[op](plan)
+    (step,) = plan.steps
     module, word = ir.Module(), ir.IntType(64)
     module.triple = triple
     function = ir.Function(module, ir.FunctionType(word, [word] * 4), "task")
     builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(_compile.emit((kernel, fields, machine), builder, function.args))
+    builder.ret(_compile.emit(step.source, builder, function.args))
     parsed = binding.parse_assembly(str(module))
     parsed.verify()
     assert instruction in target.emit_assembly(parsed)
@@ -49,22 +57,21 @@ def test_kernels_compile_to_vector_code(triple, cpu, machine, instruction, op, o
 
 def test_an_edit_to_a_building_block_changes_every_key(tmp_path, monkeypatch):
     (tmp_path / "_simd").mkdir()
-    monkeypatch.setattr(_compile, "__file__", str(tmp_path / "_compile.py"))
-    monkeypatch.setattr(_compile, "_package_digest", _compile._package_digest.__wrapped__)
+    monkeypatch.setattr(_cache, "__file__", str(tmp_path / "_cache.py"))
+    monkeypatch.setattr(_cache, "_package_digest", _cache._package_digest.__wrapped__)
     keys = set()
     for text in ("one", "two"):
         (tmp_path / "_simd" / "maths.py").write_text(text)
-        keys.add(_compile.fingerprint("softmax"))
+        keys.add(_cache.fingerprint("softmax"))
     assert len(keys) == 2
 
 
 def test_offsets_are_64_bit(tmp_path):
-    from arraybridge_numba._numpy import KERNELS
-
     # A sparse file, so only the two rows take up room.
     whole = np.memmap(tmp_path / "rows", np.float16, "w+", shape=(2, 2**31 + 8))
     x = np.asarray(whole[:, :8192])
     x[1, 5] = 100
-    result = KERNELS["softmax"](x, -1, where=None)
+    assert ab.explain(ab.softmax, x) == "softmax on numpy: numba"
+    result = ab.softmax(x)
     assert result[1, 5] == 1
     assert (result[0] == 1 / 8192).all()

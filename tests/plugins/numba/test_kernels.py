@@ -1,4 +1,4 @@
-"""Each compiled path against the reference, at sizes that the public kernels would decline too."""
+"""Each compiled path against the reference, between guard pages, at any size."""
 
 import itertools
 
@@ -10,48 +10,12 @@ from hypothesis import strategies as st
 
 pytest.importorskip("numba")
 
-from arraybridge._proofs import judge
-from arraybridge_numba import _numpy, _simd
+from arraybridge_numba import _numpy
+from plugins.numba.guarded import LAYOUTS, check, laid_out, run
 
 F16, BF16, F32, F64 = np.float16, ml_dtypes.bfloat16, np.float32, np.float64
-LAYOUTS = ["plain", "sliced", "strided", "reversed", "transposed", "broadcast", "unaligned"]
 seeds, layouts = st.integers(0, 2**32), st.sampled_from(LAYOUTS)
 examples = settings(max_examples=40, deadline=None, derandomize=True, database=None)
-
-
-def check(op, *args, **options):
-    """Run a kernel whatever the size, and hold it to the strict bounds."""
-    name, operands, values = op, args, tuple(options.values())
-    if "softmax" in op:
-        name, operands, values = "softmax", (args[0], options["where"]), (args[1], op != "softmax")
-    elif op == "attention":
-        operands, values = (*args, options["mask"]), (options["causal"], options["scale"])
-    before = [np.array(x).tobytes() for x in operands if x is not None]
-    result = _numpy.library.run(name, values, *operands)
-    verdict = judge(op, args, options, result, strict=True)
-    assert verdict.ok, verdict.reason
-    assert before == [np.array(x).tobytes() for x in operands if x is not None]
-    return result
-
-
-def laid_out(x, layout):
-    """The same shape and dtype, with NaN or ones in any gaps so that a stray read shows."""
-    if layout == "reversed":
-        return np.flip(np.flip(x).copy())
-    if layout == "transposed":
-        return np.asfortranarray(x)
-    if layout == "broadcast":
-        return np.broadcast_to(x[:1], x.shape)
-    if layout == "unaligned":
-        records = np.zeros(x.shape, [("gap", "u1"), ("x", x.dtype)])
-        records["x"] = x
-        return records["x"]
-    step, gap = {"plain": (1, 0), "sliced": (1, 3), "strided": (2, 0)}[layout]
-    fill = 1 if x.dtype.kind in "biu" else np.nan
-    whole = np.full([n * step + gap for n in x.shape], fill, x.dtype)
-    view = whole[tuple(slice(0, n * step, step) for n in x.shape)]
-    view[...] = x
-    return view
 
 
 def drawer(seed, dtype=F32):
@@ -160,7 +124,7 @@ def test_linear(dtype, stored, rows, seed, k, n, layout, weight_layout, by_outpu
     x = draw(data.draw(st.sampled_from(rows)), k, layout=layout)
     weight = draw(*((n, k) if by_output else (k, n)), dtype=stored, layout=weight_layout)
     arguments = x, weight.T if by_output else weight, draw(n)
-    if dtype is not F64 or _numpy.library.prepare("linear", (), *arguments) is not NotImplemented:
+    if dtype is not F64 or run("linear", *arguments) is not None:
         check("linear", *arguments)
 
 
@@ -178,7 +142,7 @@ def test_many_rows_against_one_column(layout):
 )
 def test_blas_keeps_the_products_that_it_does_better(a, b):
     operands = np.ones(a, F32, "F"), np.ones(b, F32, "F")
-    assert _numpy.library.run("matmul", (), *operands) is NotImplemented
+    assert run("matmul", *operands) is None
     check("matmul", *[x.astype(F16) for x in operands])
 
 
@@ -204,7 +168,7 @@ def test_matmul_broadcasts(a, b):
 
 
 def test_matmul_leaves_integers_to_the_library():
-    assert _numpy.library.run("matmul", (), *np.ones((2, 9, 9), int)) is NotImplemented
+    assert run("matmul", *np.ones((2, 9, 9), int)) is None
 
 
 def quantized(seed, k, n, bits):
@@ -223,9 +187,11 @@ def test_quantized_linear(bits, seed, rows, k, n, layout):
 
 
 @pytest.mark.parametrize("bits", [8, 4])
-def test_small_scales_under_huge_inputs_do_not_overflow(bits):
+@pytest.mark.parametrize("dtype", [F32, BF16])
+def test_small_scales_under_huge_inputs_do_not_overflow(dtype, bits):
     codes, scales = quantized(3, 128, 9, bits)
-    result = check("quantized_linear", np.full((1, 128), 1e38, F32), codes, scales / 1e9, None)
+    x = np.full((1, 128), float(ml_dtypes.finfo(dtype).max) / 3, dtype)
+    result = check("quantized_linear", x, codes, scales / 1e9, None)
     assert np.isfinite(result).all()
 
 
@@ -254,14 +220,19 @@ def test_attention_repairs_hidden_nan_and_huge_values(queries):
     assert np.isfinite(check("attention", q, k, v, mask=mask, causal=True, scale=1.0)).all()
 
 
-@pytest.mark.parametrize(("vector_bytes", "cores"), [(64, 7), (16, 3)], ids=["AVX-512", "NEON"])
-def test_other_vector_widths_and_core_counts(vector_bytes, cores, monkeypatch):
+@pytest.mark.parametrize(
+    ("vector_bytes", "registers", "cores"),
+    [(64, 32, 7), (32, 16, 4), (16, 32, 3)],
+    ids=["AVX-512", "AVX2", "NEON"],
+)
+def test_other_vector_widths_and_core_counts(vector_bytes, registers, cores, monkeypatch):
     """LLVM fits any width to this processor, so the code for the others runs here too."""
-    machine = _simd.host()._replace(vector_bytes=vector_bytes, registers=32)
-    monkeypatch.setattr(_simd, "host", lambda: machine)
     library = _numpy.NumPy()
-    library.team = library.new_team()
-    library.team.cores = cores
+    library.team = team = library.new_team()
+    team.machine, team.cores = (
+        team.machine._replace(vector_bytes=vector_bytes, registers=registers),
+        cores,
+    )
     monkeypatch.setattr(_numpy, "library", library)
     draw = drawer(5)
     check("softmax", draw(500, 101), -1, where=draw(101, dtype=bool))

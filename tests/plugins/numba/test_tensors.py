@@ -14,7 +14,10 @@ from torch.autograd import forward_ad  # noqa: E402
 import arraybridge as ab  # noqa: E402
 from arraybridge_numba._torch import KERNELS  # noqa: E402
 
-silu = KERNELS["silu"]
+
+def silu(x):
+    call = KERNELS["silu"].prepare(x)
+    return call if call is NotImplemented else call(x)
 
 
 @pytest.fixture
@@ -37,9 +40,9 @@ def test_bfloat16_weights_stay_narrow(x):
 
 def test_gradients_are_left_to_torch(x):
     weight = torch.nn.Parameter(x[0].clone())
-    assert KERNELS["rms_norm"](x, weight, eps=1e-6) is NotImplemented
+    assert KERNELS["rms_norm"].prepare(x, weight, eps=1e-6) is NotImplemented
     with torch.no_grad():
-        assert KERNELS["rms_norm"](x, weight, eps=1e-6) is not NotImplemented
+        assert KERNELS["rms_norm"].prepare(x, weight, eps=1e-6) is not NotImplemented
     with forward_ad.dual_level():
         assert silu(forward_ad.make_dual(x, x)) is NotImplemented
 
@@ -50,6 +53,35 @@ def test_tensors_whose_memory_is_not_their_values_are_declined(x):
         assert silu(tensor) is NotImplemented
     with FakeTensorMode():
         assert silu(torch.empty(300, 400)) is NotImplemented
+
+
+def test_a_prepared_call_never_reads_a_tensor_that_has_no_memory(x):
+    assert KERNELS["silu"].prepare(x)(torch._efficientzerotensor(x.shape)) is NotImplemented
+
+
+def test_products_under_autocast_are_left_to_torch(x):
+    with torch.autocast("cpu"):
+        assert KERNELS["linear"].prepare(x, x.T, None) is NotImplemented
+        assert KERNELS["matmul"].prepare(x, x.T) is NotImplemented
+        q = x[None]
+        settings = {"mask": None, "causal": False, "scale": 1.0}
+        assert KERNELS["attention"].prepare(q, q, q, **settings) is NotImplemented
+        assert silu(x) is not NotImplemented
+
+
+def test_a_mask_from_expand_as(x):
+    x = x.reshape(3, 4, 100, 100)
+    where = (x[:, :1, :, :1] > 0).expand_as(x)
+    assert ab.explain(ab.softmax, x, where=where) == "softmax on torch:cpu: numba"
+    torch.testing.assert_close(ab.softmax(x, where=where), x.softmax(-1) * where)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_dynamo_traces_the_refusal(x):
+    def declined(t):
+        return t + (KERNELS["silu"].prepare(t) is NotImplemented)
+
+    assert torch.equal(torch.compile(declined, backend="eager", fullgraph=True)(x), x + 1)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -68,11 +100,11 @@ def test_the_default_device_does_not_move_the_result(x):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:os.fork:RuntimeWarning")
 def test_a_forked_child_does_not_wait_for_openmp(x):
-    expected = silu(x).numpy()
+    expected = ab.silu(x).numpy()
     if not (child := os.fork()):
         try:
             signal.alarm(60)
-            os._exit(int((silu(x).numpy() != expected).any()))
+            os._exit(int((ab.silu(x).numpy() != expected).any()))
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0

@@ -1,31 +1,20 @@
 """Living in someone else's program: each script runs in a process of its own."""
 
-import os
-import subprocess
-import sys
 import textwrap
 
 import pytest
 
 pytest.importorskip("numba")
 
-from arraybridge_numba._team import usable_cores
+from arraybridge_numba._cores import usable_cores
+from plugins.numba import process
+from plugins.numba.process import linux
 
-linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, forks or sets affinity")
 two_cores = pytest.mark.skipif(usable_cores() < 2, reason="one core needs no workers")
 
-PRELUDE = """
-import os, signal, sys, threading, time
-import numpy as np
-import arraybridge as ab
-
-x = np.random.default_rng(0).standard_normal((400, 1000), np.float32)
-expected = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
-
-def right():
-    return np.allclose(ab.softmax(x), expected, rtol=1e-5, atol=0)
-
+HELPERS = """
 def threads():
+    time.sleep(0.1)  # the compiler's thread has then gone
     return set(os.listdir("/proc/self/task"))
 
 def wakings(thread):
@@ -44,27 +33,7 @@ def asleep(thread):
 
 
 def run(script, **variables):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, timeout=300)
-    assert done.returncode == 0, done.stderr.decode()
-
-
-def test_small_arrays_never_import_numba():
-    run("""
-        a = np.ones((2, 4, 16), np.float32)
-        for op in (ab.softmax, ab.log_softmax, ab.layer_norm, ab.rms_norm, ab.gelu, ab.silu):
-            op(a)
-        ab.rope(a, np.arange(4)), ab.attention(a, a, a), ab.matmul(a, a.mT)
-        ab.quantize(ab.Linear(16, 64, 0))(a), ab.Linear(16, 64, 0)(a)
-        assert "numba" not in sys.modules and "llvmlite" not in sys.modules
-    """)
-
-
-def test_without_numba_the_library_takes_over():
-    run("""
-        sys.modules["numba"] = None
-        assert right() and ab.explain(ab.softmax, x) == "softmax on numpy: numpy"
-    """)
+    process.run(HELPERS + textwrap.dedent(script), **variables)
 
 
 def test_sixteen_threads_from_a_cold_start_and_an_exit_in_mid_call():
@@ -128,38 +97,47 @@ def test_workers_sleep_when_idle_and_stay_asleep_under_a_limit():
 @linux
 def test_ctrl_c_stops_a_long_kernel_and_leaves_the_threads_usable():
     run("""
-        from arraybridge_numba._numpy import library
         q = np.zeros((1, 1 << 20, 16), np.float32)  # minutes of work
-        operands = [(q.shape, q.strides, q.dtype)] * 3
-        program = library.program(("attention", (False, 1.0), *operands, None))
+        ab.attention(q[:, :4800], q[:, :4800], q[:, :4800])  # compiles the same kernel
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
         try:
             ab.attention(q, q, q, scale=1.0)
             sys.exit("not interrupted")
         except KeyboardInterrupt:
-            assert len(program.plan.addresses) > 100 and right()
+            assert right()
     """)
 
 
-def test_nowhere_to_cache():
-    # This locator serves only notebooks, so Numba finds none, as when no folder is writable.
-    run("assert right()", NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator")
+@linux
+@two_cores
+def test_a_call_that_the_parent_prepared_starts_workers_in_the_child():
+    run("""
+        assert right()
+        assert in_a_child(lambda: len(threads()) == 1 and right() and len(threads()) > 1)
+    """)
 
 
-@pytest.mark.parametrize("name", ["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
-def test_variables_limit_the_threads(name, monkeypatch):
-    monkeypatch.delenv(name, raising=False)
-    unlimited = usable_cores()
-    for text, cores in [("1", 1), ("1,4", 1), ("0", unlimited), ("many", unlimited)]:
-        monkeypatch.setenv(name, text)
-        assert usable_cores() == cores
-
-
-def test_affinity_and_a_container_quota_limit_the_threads(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
-    for text, cores in [("max 100000", 6), ("250000 100000", 3)]:
-        (tmp_path / "cpu.max").write_text(text)
-        assert usable_cores(tmp_path / "cpu.max") == cores
+@linux
+@two_cores
+def test_our_workers_take_over_when_openmp_stalls():
+    pytest.importorskip("torch")
+    run(
+        """
+        import torch
+        from arraybridge_numba import _schedule, _torch
+        torch.set_num_threads(2)
+        t = torch.from_numpy(x)
+        first = ab.softmax(t)
+        state = _torch.library.team._state
+        state[_schedule.OPENMP_RESUMES], cores = 0, os.sched_getaffinity(0)
+        # On one core, OpenMP's threads wait for each other for a time slice.
+        for thread in threads():
+            os.sched_setaffinity(int(thread), [min(cores)])
+        assert any(ab.softmax(t) is None or state[_schedule.OPENMP_RESUMES] for _ in range(2000))
+        os.sched_setaffinity(0, cores)
+        state[_schedule.OPENMP_RESUMES] += 10**11  # however slowly this test runs
+        assert np.array_equal(ab.softmax(t), first) and state[_schedule.STARTED] == 2
+    """,
+        GOMP_SPINCOUNT="10000000",
+    )

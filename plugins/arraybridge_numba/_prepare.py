@@ -1,0 +1,105 @@
+"""From a call that the front end offers to the function that runs all calls like it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import arraybridge as ab
+
+from ._compiler_thread import Unavailable, with_numba
+from ._kernels import ENTRIES, Entry
+from ._library import Array, Library, Result
+from ._program import Program
+
+if TYPE_CHECKING:
+    from ._plan import Plan
+
+_planners: dict[str, Callable[..., None]] = {}
+
+
+def kernels(library: Library[Array]) -> dict[str, ab.Kernel]:
+    return {
+        op: ab.Kernel(
+            prepare=_offer(library, op, entry),
+            thresholds=entry.thresholds,
+            targets={library.target},
+            narrow_weights=entry.narrow_weights,
+        )
+        for op, entry in ENTRIES.items()
+    }
+
+
+def _offer(library: Library[Array], op: str, entry: Entry) -> Callable[..., object]:
+    @functools.wraps(entry.is_large)
+    def prepare_if_large(*args: Any, **kwargs: Any) -> object:
+        if library.tracing() or not entry.is_large(*args, **kwargs):
+            return NotImplemented
+        return prepare(library, op, *args, **kwargs) or NotImplemented
+
+    return prepare_if_large
+
+
+def prepare(
+    library: Library[Array], op: str, /, *args: Any, **kwargs: Any
+) -> Callable[..., Result[Array]] | None:
+    """Plan and compile a call of any size. Return a function of its operands, or None."""
+    parameters, names = _parameters(op)
+    settings = dict(zip(parameters, args, strict=False)) | kwargs
+    operands = {name: settings.pop(name) for name in names}
+    if not library.takes(op, [x for x in operands.values() if x is not None]):
+        return None
+    try:
+        if library.team is None or op not in _planners:
+            with_numba(lambda: _load(library, op))
+        assert library.team is not None
+        plan = _plan(library, op, operands, settings)
+        if not plan.steps or not all(library.returns(op, out) for out in plan.results):
+            return None
+        return Program(plan, library.team, library).function()
+    except Unavailable:
+        return None
+
+
+@functools.cache
+def _parameters(op: str) -> tuple[list[str], list[str]]:
+    """The names of a kernel's parameters, and of those among them that are operands."""
+    parameters = list(inspect.signature(ENTRIES[op].is_large).parameters)
+    return parameters, [name for name in parameters if name in getattr(ab, op).operands]
+
+
+def _load(library: Library[Array], op: str) -> None:
+    """Import Numba and the operation's planner, and make the library's team."""
+    import numba
+
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set")
+    module = importlib.import_module(f"._ops.{ENTRIES[op].module}", __package__)
+    if library.team is None:
+        library.team = library.new_team()
+        # glibc keeps freed memory only up to twice the largest block that it has seen. With
+        # less, each layer's results are faulted in anew, which is a fifth of a prefill's time.
+        np.empty(16 << 20, np.uint8)
+    _planners[op] = getattr(module, f"plan_{op}")
+
+
+def _plan(
+    library: Library[Array], op: str, operands: dict[str, Array | None], settings: dict[str, object]
+) -> Plan:
+    from ._plan import Plan
+
+    assert library.team is not None
+    plan = Plan(library.team.machine, library.team.cores, len(operands))
+    layouts = dict.fromkeys(operands)
+    for slot, (name, x) in enumerate(operands.items()):
+        if x is not None:
+            layout, readable = library.layout(slot, x)
+            layouts[name] = layout if readable else plan.copy(layout)
+    if plan.machine.float16 or all(x.dtype != "float16" for x in layouts.values() if x):
+        _planners[op](plan, **layouts, **settings)
+    return plan
