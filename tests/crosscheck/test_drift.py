@@ -60,9 +60,11 @@ def no_operation(layer, x):
     "fn", [chaos, cancellation, near_ties, a_tie_decides_the_length, long_running_sum, no_operation]
 )
 def test_ill_conditioned_code_raises_no_alarm(fn):
+    assert ab.crosscheck(fn, LAYER, X, targets=PAIR[::-1]).ok
     report = ab.crosscheck(fn, LAYER, X, targets=PAIR)
     assert report.ok, report
     assert report.rows[1].drift > 1e-4  # or the case shows nothing
+    assert ("could hide a bug" in str(report)) == (report.rows[1].drift > 0.1)
 
 
 @dataclasses.dataclass

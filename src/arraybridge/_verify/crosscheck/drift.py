@@ -23,6 +23,8 @@ _MARGIN = 4
 """A difference may be this many times the furthest that a rerun moved the value."""
 _CROWD = 10
 """A jump is explained too if reruns made as large a one in this many times more places."""
+_LONGEST = 1 << 15
+"""Sums of equal terms get room up to this length, which is a thousandth in float32."""
 
 
 def compare(function: UserFunction, runs: list[Run]) -> None:
@@ -38,11 +40,12 @@ def compare(function: UserFunction, runs: list[Run]) -> None:
         if len(failed) < max(len(found), 2):
             break
     base, failed = best
-    for run in runs:
-        run.row.baseline = base.row.target
-        run.row.drift = None if run is base else _size(base, run)
     for run, failure in failed:
         run.row.failures.append(failure)
+    for run in runs:
+        run.row.baseline, run.row.drift = base.row.target, None if run is base else _size(base, run)
+        if (run.row.drift or 0) > 0.1 and not run.row.failures:
+            run.row.notes.append("rounding moves the end result so far that it could hide a bug")
 
 
 def _size(base: Run, run: Run) -> float:
@@ -87,7 +90,7 @@ class _Difference:
             dtype = witness.coarsest(self.own.values.dtype.name)
             dtype = dtype if self.own.target else witness.working
             # Equal terms all round the same way, so the error of their sum grows with its length.
-            roundings = max(64, witness.function.equal_terms / 4)
+            roundings = max(64, min(witness.function.equal_terms, _LONGEST) / 4)
             self.floor = epsilon(dtype) * (2 if dtype in HALVES else roundings)
 
     def _in(self, result: EndResult | None) -> Leaf | None:
@@ -209,7 +212,6 @@ def _locate(failure: Failure, witness: Witness, base: Run, run: Run) -> Failure:
             reason = f"{failure.reason}. {hint}"
             return replace(failure, location=b.location, layer=b.layer, reason=reason)
         previous = f"step {b.number} ({b.op}, {b.location})"
-    hint = f"The runs still seem alike at {previous}"
-    if not run.row.steps:
-        hint = "No operation was seen, so the cause is in the function's own code"
+    unseen = "No operation was seen, so the cause is in the function's own code"
+    hint = f"The runs still seem alike at {previous}" if run.row.steps else unseen
     return replace(failure, reason=f"{failure.reason}. {hint}")

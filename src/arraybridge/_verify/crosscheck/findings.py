@@ -125,9 +125,8 @@ def reference(call: Capture) -> Expected:
 
 @np.errstate(all="ignore")
 def judge(number: int, call: Capture, expected: Expected) -> Step:
-    verdict = (
-        Verdict(False, np.inf, reason=call.fault) if call.fault else expected.judge(call.result)
-    )
+    fault = Verdict(False, np.inf, reason=call.fault)
+    verdict = fault if call.fault else expected.judge(call.result)
     due = (expected,)
     results = parts(call.result)
     return Step(

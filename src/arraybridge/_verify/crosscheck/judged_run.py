@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from .target_selection import effort, too_slow
 from .user_function import UserFunction
 
 
-@dataclass
-class Run:
+class Run(NamedTuple):
     """A run that came to its end."""
 
     row: Row

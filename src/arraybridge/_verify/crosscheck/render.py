@@ -137,14 +137,9 @@ def plot(rows: list[Row], path: PathLike | None) -> "Figure":
 
 def progress_bar() -> Progress:
     """A bar on standard error that shows on a terminal only, and leaves nothing behind."""
+    name, time = TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    console, shown = Console(stderr=True, force_jupyter=False), sys.stderr and sys.stderr.isatty()
     return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        console=Console(stderr=True, force_jupyter=False),
-        disable=not (sys.stderr and sys.stderr.isatty()),
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
+        name, BarColumn(), MofNCompleteColumn(), time, console=console, disable=not shown,
+        transient=True, redirect_stdout=False, redirect_stderr=False,
+    )  # fmt: skip

@@ -30,9 +30,8 @@ def replay(path: PathLike, targets: str | Iterable[str] | None = None) -> Report
         able = [(row, place) for row, place in chosen if place and not row.not_checked]
 
         recorded: dict[str, Row] = {}
-        for number, (entry, why) in enumerate(
-            bar.track(recording.entries, description="replay"), 1
-        ):
+        entries = bar.track(recording.entries, description="replay")
+        for number, (entry, why) in enumerate(entries, 1):
             step, target = f"step {number}, {entry.op}", entry.texts["target"]
             row = recorded.setdefault(target, Row(target, named=True, recorded=True))
             if not why:
@@ -87,9 +86,5 @@ def _rerun(recorded: Capture, place: Placement) -> list[Capture]:
     args, kwargs = operation.from_names(recorded.settings | laid_out)
     with observe(watch):
         operation(*args, **kwargs)  # type: ignore[operator]
-    return [
-        replace(
-            recorded, result=new.result, target=place.target, kernel=new.kernel, fault=new.fault
-        )
-        for new in filter(None, captures)
-    ]
+    as_recorded = {name: getattr(recorded, name) for name in ("layouts", "layer", "location")}
+    return [replace(new, **as_recorded) for new in filter(None, captures)]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import cast
 
 import ml_dtypes
 import numpy as np
@@ -74,9 +75,8 @@ class Witness:
 
     def noisy(self) -> Iterator[EndResult]:
         """Results with noise of a rounding's size on the arguments and after each operation."""
-        for seed in range(_NOISY_RUNS):
-            if (result := self._noisy(np.random.default_rng(seed))) is not None:
-                yield result
+        results = (self._noisy(np.random.default_rng(seed)) for seed in range(_NOISY_RUNS))
+        return (result for result in results if result is not None)
 
     def _noisy(self, rng: np.random.Generator) -> EndResult | None:
         samples: list[np.ndarray] = []
@@ -101,8 +101,8 @@ class Witness:
         def disturbed(op: str, x: Array) -> Array:
             if is_exact(host := to_host(x)):
                 return x
-            noisy = x * from_host(factors(host, op), placement_of(x), copy=False)
-            return np.asarray(noisy) if isinstance(noisy, np.generic) else noisy
+            noisy: object = x * from_host(factors(host, op), placement_of(x), copy=False)
+            return cast(Array, np.asarray(noisy) if isinstance(noisy, np.generic) else noisy)
 
         def disturb(call: Call, proceed: Callable[[], Result]) -> Result:
             result = map_parts(call.library.backend.finish, proceed())

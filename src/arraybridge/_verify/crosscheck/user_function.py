@@ -30,7 +30,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class UserFunction:
-    def __init__(self, fn: object, args: tuple[object, ...]) -> None:
+    def __init__(self, fn: Any, args: tuple[object, ...]) -> None:
         keywords: dict[str, object] = {}
         while isinstance(fn, partial):
             fn, args, keywords = fn.func, (*fn.args, *args), fn.keywords | keywords
@@ -79,7 +79,9 @@ class UserFunction:
 
         def convert(path: str, x: Any) -> Array:
             if not is_array(x):
-                x = self._adopt(x, place)
+                x = move(x, place)
+                if self.floats and dtype_of(x) in FLOATS:  # a list takes the arrays' dtype
+                    x = move(x, place, max(self.floats, key=FLOATS.index))
             library = library_of(x)
             if change and dtype_of(x) in FLOATS:
                 return from_host(change(to_host(x), id(x) in owned), place, copy=True)
@@ -88,7 +90,8 @@ class UserFunction:
                 return library.xp.asarray(move(x, place), copy=True)
             return from_host(to_host(x), place, copy=True)
 
-        parts = map_arrays(self.parts, convert, also=_stands_for_array)
+        # An empty list is there to be filled, and stands for no array.
+        parts = map_arrays(self.parts, convert, also=lambda x: holds_numbers(x) and bool(x))
         parts = rebuild(parts, _fresh_generator)
 
         def call() -> object:
@@ -97,17 +100,6 @@ class UserFunction:
                 return parts["fn"](*parts["args"], **parts["keywords"])
 
         return call, _outermost_layers(parts)
-
-    def _adopt(self, numbers: list[Any], place: Placement) -> Array:
-        """A list takes the floating dtype of the arrays beside it, as in an operation."""
-        x = move(numbers, place)
-        if self.floats and dtype_of(x) in FLOATS:
-            return move(x, place, max(self.floats, key=FLOATS.index))
-        return x
-
-
-def _stands_for_array(node: object) -> bool:
-    return holds_numbers(node) and len(node) > 0  # an empty list is there to be filled
 
 
 def _fresh_generator(path: str, node: object, in_layer: bool) -> object:

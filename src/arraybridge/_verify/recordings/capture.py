@@ -89,18 +89,11 @@ class Capturer:
             vars(self._local)[call.op] = parts(result)
 
         copies = tuple(map(np.array, results))
-        return result, Capture(
-            call.operation,
-            before,
-            {name: x for name, x in call.arguments.items() if name not in given},
-            {name: layout_of(x) for name, x in hosts.items()},
-            copies if isinstance(result, tuple) else copies[0],
-            call.target,
-            call.kernel,
-            self._layers.innermost(),
-            call_site.location(),
-            faults[0] if faults else "",
-        )
+        settings = {name: x for name, x in call.arguments.items() if name not in given}
+        layouts = {name: layout_of(x) for name, x in hosts.items()}
+        texts = call.target, call.kernel, self._layers.innermost(), call_site.location()
+        kept, fault = copies if isinstance(result, tuple) else copies[0], next(iter(faults), "")
+        return result, Capture(call.operation, before, settings, layouts, kept, *texts, fault)
 
 
 def _same(old: np.ndarray, new: np.ndarray) -> bool:

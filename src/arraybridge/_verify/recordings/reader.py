@@ -142,10 +142,8 @@ def _obstacle(operation: Definition | None, entry: Entry) -> str:
     """Why a call cannot be replayed here. One that was never a checked call raises."""
     if operation is None:
         return "the operation is not installed"
-    given = entry.outline
-    if unknown := [
-        name for name in given if name.split(".")[0] not in operation.signature.parameters
-    ]:
+    given, known = entry.outline, operation.signature.parameters
+    if unknown := [name for name in given if name.partition(".")[0] not in known]:
         return f"the installed version of the operation has no argument {unknown[0]:.40}"
     try:
         _check_call(operation, entry, given)
@@ -165,9 +163,8 @@ def _check_call(operation: Definition, entry: Entry, given: dict[str, object]) -
     plan = Plan(operation, library, operands, settings)
     checked = given | operation.by_name(plan.viewed(operands), plan.settings)
     for name, old in given.items():
-        a, b = (
-            (x.dtype, x.shape) if hasattr(x, "shape") else repr(x) for x in (old, checked[name])
-        )
+        new = checked[name]
+        a, b = ((x.dtype, x.shape) if isinstance(x, np.ndarray) else repr(x) for x in (old, new))
         _require(a == b, f"{name} is not in the form that a kernel of {entry.op} gets")
     # A faulty kernel may give a wrong shape, but a file must not make us compute a vast one.
     shapes = operation.shape(*args, **kwargs) if operation.shape else []

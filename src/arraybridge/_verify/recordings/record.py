@@ -54,11 +54,9 @@ class Recorder:
             raise self._broken
         self.writer.commit(error="" if self._error is None else describe(self._error))
         if self.writer.omitted:
-            warnings.warn(
-                f"record: {self.writer.omitted:,} operations are not in {self.writer.path}: "
-                "they were traced by a compiler, or are past the limits of a recording",
-                stacklevel=4,
-            )
+            why = "they were traced by a compiler, or are past the limits of a recording"
+            lost = f"{self.writer.omitted:,} operations are not in {self.writer.path}"
+            warnings.warn(f"record: {lost}: {why}", stacklevel=4)
 
 
 @contextmanager
