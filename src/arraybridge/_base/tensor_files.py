@@ -1,12 +1,15 @@
 """One safetensors file, read with clear errors and written whole or not at all."""
 
+import errno
+import json
 import os
 import stat
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -29,19 +32,115 @@ class FileFormatError(ValueError):
     """A file is cut off, damaged, of another kind, or from a later release."""
 
 
+_FLOAT8 = {
+    "F8_E4M3": "float8_e4m3fn", "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz", "F8_E8M0": "float8_e8m0fnu",
+}  # fmt: skip
+
+OTHER_FORMATS = {
+    **dict.fromkeys([".bin", ".pt", ".pth", ".ckpt"], "torch.load(path, weights_only=True)"),
+    ".npz": "dict(numpy.load(path))",
+    ".npy": "numpy.load(path)",
+    ".gguf": "the gguf package",
+    ".h5": "h5py",
+    ".onnx": "the onnx package",
+    ".msgpack": "flax.serialization",
+}
+"""By suffix: what reads weights that are not safetensors."""
+
+_SIGNATURES = {
+    b"GGUF": ".gguf", b"\x93NUMPY": ".npy", b"\x89HDF": ".h5", b"PK\x03\x04": ".bin",
+    b"\x80\x02\x8a": ".bin",
+}  # fmt: skip
+
+
+def other_format(path: PathLike, reader: str) -> str:
+    return (
+        f"{path} is not a safetensors file, and arraybridge reads no other kind. Read it with "
+        f"{reader}, then give a dict of its arrays to arraybridge.fill or arraybridge.save"
+    )
+
+
+def _why_unreadable(path: Path, start: bytes, error: SafetensorError) -> str:
+    if start[8:9] != b"{":  # where a safetensors header begins
+        kinds = [kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)]
+        if start.startswith(b"version https://git-lfs"):
+            return f"{path} is a Git LFS pointer; fetch the file itself with git lfs pull"
+        if kind := path.suffix if path.suffix in OTHER_FORMATS else next(iter(kinds), None):
+            return other_format(path, OTHER_FORMATS[kind])
+    return (
+        f"{path} is cut off, damaged or not a safetensors file ({error}); download or save it again"
+    )
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[tuple[Any, BinaryIO]]:
+    """A ``safe_open`` reader and a plain file, on one version of a file that may be replaced."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise FileFormatError(f"{path} is not a regular file")
+    while True:
+        # This comes first because safetensors calls any file that it cannot open missing.
+        with open(path, "rb") as file:
+            try:
+                with safe_open(path, framework="numpy", backend="pread") as reader:
+                    with open(path, "rb") as again:
+                        if not os.path.sameopenfile(file.fileno(), again.fileno()):
+                            continue
+                    yield reader, file
+                    return
+            except SafetensorError as error:
+                file.seek(0)
+                raise FileFormatError(_why_unreadable(Path(path), file.read(32), error)) from None
+
+
 @contextmanager
 def open_tensors(path: PathLike) -> Iterator[Any]:
     """A ``safe_open`` reader. It reads rather than maps, so the file adds nothing to our memory."""
-    if not stat.S_ISREG(os.stat(path).st_mode):
-        raise FileFormatError(f"{path} is not a regular file")
-    try:
-        with safe_open(path, framework="numpy", backend="pread") as reader:
-            yield reader
-    except SafetensorError as error:
-        raise FileFormatError(
-            f"{path} is cut off, damaged or not a safetensors file ({error}); "
-            "download or save it again"
-        ) from None
+    with _opened(path) as (reader, _):
+        yield reader
+
+
+class TensorFile:
+    """An open file that any tool may have written. Unlike safetensors, it reads float8 to NumPy."""
+
+    def __init__(self, path: PathLike, reader: Any, file: BinaryIO) -> None:
+        self._path, self._reader, self._file = path, reader, file
+        self.names: list[str] = reader.keys()
+        self.metadata: dict[str, str] = reader.metadata() or {}
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: PathLike) -> Iterator[Self]:
+        with _opened(path) as (reader, file):
+            yield cls(path, reader, file)
+
+    def describe(self, name: str) -> Blank:
+        entry = self._reader.get_slice(name)
+        if entry.get_dtype() not in _FLOAT8:
+            return describe(self._reader, name)
+        import ml_dtypes  # slow to import, and seldom needed
+
+        dtype = np.dtype(getattr(ml_dtypes, _FLOAT8[entry.get_dtype()]))
+        return Blank(tuple(entry.get_shape()), dtype.name)
+
+    def read(self, name: str) -> np.ndarray:
+        entry = self.describe(name)
+        if entry.dtype not in _FLOAT8.values():
+            try:
+                return self._reader.get_tensor(name)
+            except SafetensorError as error:
+                raise FileFormatError(_why_unreadable(Path(self._path), b"", error)) from None
+        start, header = self._header
+        begin, end = header[name]["data_offsets"]
+        self._file.seek(start + begin)
+        return np.frombuffer(self._file.read(end - begin), entry.dtype).reshape(entry.shape)
+
+    @cached_property
+    def _header(self) -> tuple[int, dict[str, Any]]:
+        """Where the data begins, and the header, which safetensors has checked."""
+        self._file.seek(0)
+        size = int.from_bytes(self._file.read(8), "little")
+        return 8 + size, json.loads(self._file.read(size))
 
 
 def describe(reader: Any, name: str) -> Blank:
@@ -79,6 +178,9 @@ def replacing(path: Path) -> Iterator[Path]:
         raise IsADirectoryError(f"{path} is not a file; give a name such as model.safetensors")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: its folder does not exist")
+    # Renaming needs no right to the old file. Its mode is heeded even for root, who has them all.
+    if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise PermissionError(errno.EACCES, "the file is read-only", str(path))
     with tempfile.TemporaryDirectory(prefix=".arraybridge-", dir=path.parent) as folder:
         draft = Path(folder, "draft")
         draft.touch()

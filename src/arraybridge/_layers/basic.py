@@ -1,12 +1,15 @@
 """The layers that hold one operation's arrays."""
 
-from typing import Any, Literal, Self
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 
 from .._backends.registry import is_array, library_of
 from .._backends.targets import placement_of, target_of
 from .._backends.transfer import dtype_of, move
+from .._base.dtypes import HALVES, promote
 from .._base.types import Array, ArrayT, DType
 from .._calls.settings import number
 from .._calls.shapes import ShapeError, check_vector, differ, tidy
@@ -14,15 +17,9 @@ from .._ops.embedding import embedding
 from .._ops.linear import linear, matmul
 from .._ops.norms import layer_norm, rms_norm
 from .initial import Seed, as_array, new_array, uniform
-from .tree import Module, Transpose, transpose
-
-Layout = Literal["in_out", "out_in"]
-
-
-def is_transposed(layout: Layout) -> bool:
-    if layout not in ("in_out", "out_in"):
-        raise ValueError(f'layout must be "in_out" or "out_in", not {layout!r}')
-    return layout == "out_in"
+from .layouts import Layout, is_transposed
+from .module import Module
+from .transposed import Transposed, as_held, as_read
 
 
 class Linear(Module):
@@ -31,6 +28,9 @@ class Linear(Module):
     Weight, then bias, are drawn uniformly from ±1/√in on the host, so one ``rng`` (a seed or a
     ``numpy.random.Generator``) gives the same layer on every target.
     """
+
+    _keeps: tuple[str, ...] = ()
+    """The half-precision dtypes that inputs keep, though folding made the weight wider."""
 
     def __init__(
         self,
@@ -62,30 +62,22 @@ class Linear(Module):
         if len(weight.shape) != 2:
             raise ShapeError(f"Linear: weight has shape {tidy(weight.shape)}, but must be a matrix")
         layer = cls.__new__(cls)
-        layer.weight = weight
-        if is_transposed(layout):
-            layer._take_transposed(weight)
+        layer.weight = Transposed.of(weight) if is_transposed(layout) else weight
         layer.bias = None if bias is None else as_array(bias)
-        check_vector("Linear", "bias", layer.bias, layer.out_features)
+        check_vector("Linear", "bias", layer.bias, weight.shape[layout == "in_out"])
         return layer
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Pickling the source, not its view, keeps the tie to whatever else holds the source.
-        note = getattr(self, "_note", None)
-        if note and note.weight is self.weight and is_array(self.weight):
-            writable = library_of(self.weight).backend.writable
-            if writable(self.weight) == writable(note.source):  # else the view is trained alone
-                return vars(self) | {"weight": Transpose(None, note.source)}
-        return vars(self)
+    @property
+    def weight(self) -> Array:
+        """``(in, out)``. A tied layer holds the other layer's array, and this is its transpose."""
+        try:
+            return as_read(self.__dict__["weight"])
+        except KeyError:
+            raise AttributeError("this Linear has no weight") from None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if isinstance(self.weight, Transpose):
-            self._take_transposed(self.weight.source)
-
-    def _take_transposed(self, source: Array) -> None:
-        self.weight = transpose(source)
-        self._note = Transpose(self.weight, source)
+    @weight.setter
+    def weight(self, weight: Array) -> None:
+        self.__dict__["weight"] = as_held(weight)
 
     @property
     def in_features(self) -> int:
@@ -96,7 +88,10 @@ class Linear(Module):
         return self.weight.shape[1]
 
     def __call__(self, x: ArrayT) -> ArrayT:
-        return linear(x, self.weight, self.bias)
+        y = linear(x, self.weight, self.bias)
+        if self._keeps and is_array(x) and dtype_of(x) in self._keeps:
+            return library_of(y).cast(y, x.dtype)
+        return y
 
     def then(self, second: "Linear") -> "Linear":
         """One layer that does the work of this one and then ``second``."""
@@ -107,8 +102,27 @@ class Linear(Module):
                 f"then: the first layer gives rows of width {self.out_features}, "
                 f"but the second takes rows of width {second.in_features}"
             )
-        bias = second.bias if self.bias is None else second(self.bias)
-        return Linear.from_weights(matmul(self.weight, second.weight), bias, layout="in_out")
+        sources = self.weight, self.bias, second.weight, second.bias
+        first, bias, last, _ = widened(*sources)
+        bias = second.bias if bias is None else linear(bias, last, second.bias)
+        return folded(matmul(first, last), bias, sources)
+
+
+def widened(*arrays: Any) -> list[Any]:
+    """Arrays in one dtype that holds them all, and is float32 at least. None stays."""
+    dtype = reduce(promote, [dtype_of(x) for x in arrays if x is not None], "float32")
+    return [
+        library_of(x).cast(x, library_of(x).dtypes[dtype]) if is_array(x) else x for x in arrays
+    ]
+
+
+def folded(weight: Array, bias: Array | None, sources: Iterable[Array | None]) -> Linear:
+    """A layer on a `widened` weight, whose results have the dtype that its sources gave."""
+    layer = Linear.from_weights(weight, bias, layout="in_out")
+    dtypes = {dtype_of(x) for x in sources if x is not None}
+    if keeps := tuple(half for half in HALVES if dtypes <= {half}):
+        layer._keeps = keeps
+    return layer
 
 
 class Embedding(Module):
@@ -135,7 +149,7 @@ class Embedding(Module):
             raise ShapeError(f"Embedding: weight has shape {tidy(shape)}, but must be a matrix")
         return layer
 
-    def __call__(self, ids: Any) -> Array:
+    def __call__(self, ids: object) -> Array:
         return embedding(ids, self.weight)
 
 

@@ -4,13 +4,16 @@ import math
 from typing import Any, NamedTuple
 
 from .._backends.library import Library
-from .._backends.registry import library_of
+from .._backends.registry import find_library, library_of
 from .._base.dtypes import SIGNED
-from .._base.types import Array
+from .._base.types import Array, Shape
 from .._calls.operands import FLOAT, MASK, reconcile
 from .._calls.shapes import ShapeError, tidy, unknown
 from .._ops.attention import attention
-from .tree import Module
+from .module import Module
+
+
+_FIELDS = ("capacity", "keys", "values", "visible", "length")
 
 
 class _Claim(NamedTuple):
@@ -29,16 +32,33 @@ class KVCache(Module):
     copies. Under a compiler every step has the same shapes, so it compiles once.
     """
 
+    capacity: int
+    keys: Any
+    values: Any
+    visible: Any
+    """``(..., capacity)``: up to ``length``, which tokens are not padding."""
+
     def __init__(self, capacity: int) -> None:
         if isinstance(capacity, bool) or not hasattr(capacity, "__index__") or capacity < 0:
             raise ValueError(f"KVCache: capacity must be a count of tokens, not {capacity!r}")
-        self.capacity = int(capacity)
-        self.keys: Array = None
-        self.values: Array = None
-        self.visible: Array = None
-        """``(..., capacity)``: up to ``length``, which tokens are not padding."""
-        self.length: Array = None
+        self.__dict__.update(dict.fromkeys(_FIELDS), capacity=int(capacity))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _FIELDS:
+            raise AttributeError(
+                f"KVCache: {name} cannot be set, since a cache is a value; to go back, keep the "
+                "earlier cache and continue from it"
+            )
+        super().__setattr__(name, value)
+
+    @property
+    def length(self) -> Any:
         """The number of places in use. It is an array, so that no compiler takes it as fixed."""
+        length = self.__dict__["length"]
+        # `cache.length -= 1` changes the array before the assignment can be refused.
+        if (library := find_library(length)) and library.backend.writable(length):
+            return library.xp.asarray(length, copy=True)
+        return length
 
     def positions(self, x: Array, keep: Array | None = None) -> Array:
         """The position of each new token: the number of real tokens before it.
@@ -136,7 +156,7 @@ class KVCache(Module):
 
     def _buffers(self, library: Library, k: Array, v: Array) -> tuple[Array, Array, Array, Array]:
         if self.keys is not None:
-            return self.keys, self.values, self.visible, self.length
+            return self.keys, self.values, self.visible, self.__dict__["length"]
         xp, device = library.xp, library.backend.device_like(k)
         keys, values = [
             xp.zeros((*x.shape[:-2], self.capacity, x.shape[-1]), dtype=x.dtype, device=device)
@@ -147,12 +167,11 @@ class KVCache(Module):
 
     def _next(self, keys: Array, values: Array, visible: Array, length: Array) -> "KVCache":
         cache = object.__new__(type(self))
-        cache.capacity = self.capacity
-        cache.keys, cache.values, cache.visible, cache.length = keys, values, visible, length
+        cache.__dict__.update(self.__dict__, keys=keys, values=values, visible=visible, length=length)
         return cache
 
     def _in_place(
-        self, library: Library, q: Array, k: Array, v: Array, keep: Any, scale: Any
+        self, library: Library, q: Array, k: Array, v: Array, keep: Array | None, scale: float | None
     ) -> tuple[Array, "KVCache"]:
         xp = library.xp
         keys, values, visible, length = self._buffers(library, k, v)
@@ -176,11 +195,11 @@ class KVCache(Module):
             q, keys[..., :stop, :], values[..., :stop, :], mask=mask, causal=True, scale=scale
         )
         cache = self._next(keys, values, visible, xp.asarray(length + (stop - start)))
-        cache._note = _Claim(stop, [True], padded)
+        object.__setattr__(cache, "_note", _Claim(stop, [True], padded))
         return result, cache
 
     def _by_selection(
-        self, library: Library, q: Array, k: Array, v: Array, keep: Any, scale: float | None
+        self, library: Library, q: Array, k: Array, v: Array, keep: Array | None, scale: float | None
     ) -> tuple[Array, "KVCache"]:
         xp, count = library.xp, k.shape[-2]
         keys, values, visible, length = self._buffers(library, k, v)
@@ -207,12 +226,12 @@ class KVCache(Module):
         return xp.where(length > self.capacity, xp.full_like(result, math.nan), result), cache
 
 
-def _check_known(name: str, shape: Any) -> None:
+def _check_known(name: str, shape: Shape) -> None:
     if any(unknown(size) for size in shape):
         raise ShapeError(f"KVCache: {name} has shape {tidy(shape)}, but a cache needs every size")
 
 
-def _check_keep(keep: Array, shape: Any) -> Array:
+def _check_keep(keep: Array, shape: Shape) -> Array:
     if tuple(keep.shape) != tuple(shape):
         raise ShapeError(f"KVCache: keep has shape {tidy(keep.shape)}, but must have {tidy(shape)}")
     return keep

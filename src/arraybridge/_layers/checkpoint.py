@@ -2,33 +2,36 @@
 
 import json
 import math
-from collections.abc import Mapping
-from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from .._backends.targets import Placement, resolve
 from .._backends.transfer import from_host, to_host
 from .._base.blank import Blank
 from .._base.dtypes import FLOATS, HALVES
-from .._base.tensor_files import FileFormatError, PathLike, describe, open_tensors, write_tensors
+from .._base.tensor_files import FileFormatError, PathLike, TensorFile, write_tensors
 from .._base.types import Array, DType
+from .holders import children
+from .layouts import mark_as_ours
+from .module import Module
+from .narrowing import at_least, refuse_overflow
+from .shards import parse_json, shards_of
 from .to import holds_numbers
-from .tree import Module, Tie, follow, inventory, map_arrays, walk
+from .tree import Tie, follow, inventory, map_arrays, refuse_unreachable, scalars, state_names, walk
 
 FORMAT = 1
 _KEY = "arraybridge.checkpoint"
-_INDEX_BYTES = 64 << 20
 
 
-class Contents(NamedTuple):
-    """What a checkpoint holds, from its headers alone."""
+class _Notes(NamedTuple):
+    """What a file's metadata says about its arrays."""
 
-    shards: dict[Path, dict[str, Blank]]
     ties: dict[str, Tie]
-
-    @property
-    def arrays(self) -> dict[str, Blank]:
-        return {name: x for shard in self.shards.values() for name, x in shard.items()}
+    state: set[str]
+    scalars: set[str]
 
 
 def load(path: PathLike, target: str = "numpy", *, dtype: DType = None) -> dict[str, Array]:
@@ -46,16 +49,32 @@ def load(path: PathLike, target: str = "numpy", *, dtype: DType = None) -> dict[
         raise TypeError(f"load: dtype converts floating arrays, so it cannot be {wanted}")
     narrow = auto and _reads_narrow_weights(place)
 
-    found, arrays = contents(path), {}
-    for shard, entries in found.shards.items():
-        with open_tensors(shard) as reader:
-            # A conversion holds an array twice, so the largest go while memory is still empty.
-            for name, entry in sorted(entries.items(), key=lambda e: -math.prod(e[1].shape)):
-                stays = narrow and entry.dtype in HALVES and len(entry.shape) == 2
-                convert = None if stays or entry.dtype not in FLOATS else wanted
-                arrays[name] = from_host(reader.get_tensor(name), place, convert, copy=False)
-    tied = {name: follow(tie, arrays) for name, tie in found.ties.items()}
-    return {name: arrays[name] for name in found.arrays} | tied
+    arrays: dict[str, Array] = {}
+    for file, entries, notes in _open_shards(path):
+        read = dict.fromkeys(entries)
+        # A conversion holds an array twice, so the largest go while memory is still empty.
+        for name, entry in sorted(entries.items(), key=lambda e: -math.prod(e[1].shape)):
+            host, held = file.read(name), entry.dtype
+            if name in notes.scalars:
+                read[name] = host[()]
+                continue
+            eight = held.startswith("float8")  # no target computes with these
+            convert = None
+            if narrow and len(entry.shape) == 2 and (eight or held in HALVES):
+                convert = "bfloat16" if eight else None
+            elif eight or held in FLOATS:
+                convert = wanted
+                if wanted and not eight and name in notes.state:
+                    convert = at_least(held, wanted, place)
+            host = host.astype(np.float32) if eight else host
+            read[name] = from_host(host, place, convert, copy=False)
+            refuse_overflow(f"load: {name}", host, read[name])
+            del host
+        read |= {name: follow(tie, read) for name, tie in notes.ties.items()}
+        if _KEY in file.metadata:
+            mark_as_ours(read.values())
+        arrays = arrays | read
+    return arrays
 
 
 def _reads_narrow_weights(place: Placement) -> bool:
@@ -63,7 +82,7 @@ def _reads_narrow_weights(place: Placement) -> bool:
     return any(kernel.narrow_weights and kernel.serves(place.target) for kernel in kernels)
 
 
-def save(path: PathLike, model_or_dict: Module | Mapping[str, Any]) -> None:
+def save(path: PathLike, model_or_dict: Module | Mapping[str, object]) -> None:
     """Write a model's arrays, or a dict of arrays, as safetensors. Tied arrays are stored once.
 
     If the save is interrupted, the old file stays whole.
@@ -71,20 +90,24 @@ def save(path: PathLike, model_or_dict: Module | Mapping[str, Any]) -> None:
     if not isinstance(model_or_dict, Module | Mapping):
         raise TypeError(f"save: expected a model or a dict, not {type(model_or_dict).__name__}")
 
-    def host(name: str, x: Any) -> Array:
+    def host(name: str, x: Array) -> np.ndarray:
         if isinstance(x, Blank):
             raise TypeError(f"save: {name} {Blank.ADVICE}")
         return to_host(x)
 
     thing = model_or_dict if isinstance(model_or_dict, Module) else dict(model_or_dict)
-    thing = map_arrays(thing, host, also=holds_numbers)
-    arrays, ties = inventory(thing)
-    _refuse_leftovers(thing, {*arrays, *ties})
+    refuse_unreachable("save", thing, copying=False)
+    thing = map_arrays(thing, host, also=lambda x: holds_numbers(x) or isinstance(x, np.number))
+    (arrays, ties), numbers = inventory(thing), scalars(thing)
+    _refuse_leftovers(thing, {*arrays, *ties, *numbers})
     note = {"format": FORMAT, "ties": {name: tie._asdict() for name, tie in ties.items()}}
-    write_tensors(path, arrays, {_KEY: json.dumps(note)})
+    lists = {"state": state_names(thing), "scalars": numbers}
+    note |= {key: sorted(names) for key, names in lists.items() if names}
+    tensors = arrays | {name: np.asarray(x) for name, x in numbers.items()}
+    write_tensors(path, tensors, {_KEY: json.dumps(note)})
 
 
-def _refuse_leftovers(thing: Any, stored: set[str]) -> None:
+def _refuse_leftovers(thing: object, stored: set[str]) -> None:
     """A layer's settings are not data, but anything else in a dict would be lost."""
     layers: list[str] = []
     for name, node in walk(thing):
@@ -93,83 +116,45 @@ def _refuse_leftovers(thing: Any, stored: set[str]) -> None:
         elif not (
             name in stored
             or node is None
-            or isinstance(node, dict | list | tuple)
+            or children(node) is not None
             or name.startswith(tuple(layers))
         ):
             raise TypeError(f"save: {name} is of type {type(node).__name__}, not an array")
 
 
-def contents(path: PathLike) -> Contents:
-    """Read a checkpoint's index and headers."""
-    path = _entry_point(Path(path))
-    listed = _read_index(path) if path.suffix == ".json" else {path: None}
-    found = Contents({}, {})
-    for shard, names in listed.items():
-        with open_tensors(shard) as reader:
-            held = reader.keys()
-            if absent := sorted(set(names or ()) - set(held)):
-                raise FileFormatError(f"{path} lists {absent[0]!r} in {shard.name}, which lacks it")
-            found.shards[shard] = {name: describe(reader, name) for name in names or held}
-            found.ties.update(_read_ties(shard, reader.metadata() or {}, found.shards[shard]))
-    return found
+def contents(path: PathLike) -> dict[str, Blank]:
+    """The shapes and dtypes of a checkpoint's arrays, from its headers alone."""
+    return {
+        name: entry
+        for _, entries, notes in _open_shards(path)
+        for name, entry in entries.items()
+        if name not in notes.scalars
+    }
 
 
-def _entry_point(path: Path) -> Path:
-    if not path.exists():
-        raise FileNotFoundError(
-            f"{path} does not exist; give a .safetensors file, its index, or a model's folder"
-        )
-    if not path.is_dir():
-        return path
-    patterns = ("model.safetensors", "model.safetensors.index.json", "*.safetensors.index.json")
-    for pattern in (*patterns, "*.safetensors"):
-        found = sorted(file for file in path.glob(pattern) if not file.name.startswith("."))
-        if len(found) > 1:
-            names = ", ".join(file.name for file in found)
-            raise FileFormatError(f"{path} holds {names}; name one, or add the shards' index")
-        if found:
-            return found[0]
-    raise FileNotFoundError(f"{path} holds no .safetensors file; pickled weights are not read")
-
-
-def _parse(path: Path, text: str | bytes) -> dict[str, Any]:
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FileFormatError(f"{path} does not hold valid JSON: {error}") from None
-    if not isinstance(parsed, dict):
-        raise FileFormatError(f"{path} holds a JSON {type(parsed).__name__}, not an object")
-    return parsed
-
-
-def _read_index(path: Path) -> Mapping[Path, list[str] | None]:
-    if not path.is_file() or path.stat().st_size > _INDEX_BYTES:
-        raise FileFormatError(f"{path}: an index is a file of at most {_INDEX_BYTES >> 20} MiB")
-    weight_map = _parse(path, path.read_bytes()).get("weight_map")
-    if not weight_map or not isinstance(weight_map, dict):
-        raise FileFormatError(f'{path} is not a checkpoint\'s index: it has no "weight_map"')
-    shards: dict[str, list[str]] = {}
-    for name, shard in weight_map.items():
-        if not isinstance(shard, str):
-            raise FileFormatError(f"{path}: the shard of {name!r} must be a file's name")
-        shards.setdefault(shard, []).append(name)
-    files: dict[Path, list[str]] = {}
+def _open_shards(path: PathLike) -> Iterator[tuple[TensorFile, dict[str, Blank], _Notes]]:
+    """Each file is opened once, so its header and its values are of one version."""
+    index, shards = shards_of(Path(path))
     for shard, names in shards.items():
-        # Judged by its text alone, since a download cache fills its folders with links.
-        windows = PureWindowsPath(shard)
-        if windows.anchor or ".." in windows.parts or not shard.isprintable() or len(shard) > 255:
-            raise FileFormatError(f"{path}: {shard[:255]!r} is not a file inside its folder")
-        file = path.parent / PurePosixPath(*windows.parts)
-        if not file.exists():
-            raise FileNotFoundError(f"{path} lists the shard {shard!r}, which does not exist")
-        files.setdefault(file, []).extend(names)
-    return files
+        with TensorFile.open(shard) as file:
+            stored = file.names
+            notes = _read_notes(shard, file)
+            if absent := sorted({*(names or ())} - {*stored, *notes.ties}):
+                raise FileFormatError(f"{index} lists {absent[0]!r} in {shard.name}, which lacks it")
+            wanted = [*(names or stored), *(tie.source for tie in notes.ties.values())]
+            yield file, {n: file.describe(n) for n in wanted if n not in notes.ties}, notes
 
 
-def _read_ties(path: Path, metadata: dict[str, str], arrays: dict[str, Blank]) -> dict[str, Tie]:
-    if _KEY not in metadata:
-        return {}
-    note = _parse(path, metadata[_KEY])
+def _read_notes(path: Path, file: TensorFile) -> _Notes:
+    stored = set(file.names)
+    # The first files did not list their state, which was the scales of quantized layers.
+    scales = {n for n in stored if n.endswith("scales") and f"{n[:-6]}codes" in stored}
+    if _KEY not in file.metadata:
+        # safetensors' own save_model stores a shared tensor once, and its other names here.
+        shared = {n: Tie(x) for n, x in file.metadata.items() if x in stored and n not in stored}
+        shared.pop("format", None)
+        return _Notes(shared, scales, set())
+    note = parse_json(path, file.metadata[_KEY])
     if note.get("format") != FORMAT:
         raise FileFormatError(
             f"{path} has checkpoint format {note.get('format')!r}, but this release reads "
@@ -178,8 +163,10 @@ def _read_ties(path: Path, metadata: dict[str, str], arrays: dict[str, Blank]) -
     try:
         ties = {name: Tie(**tie) for name, tie in note["ties"].items()}
         for name, (source, transposed) in ties.items():
-            if name in arrays or (len(arrays[source].shape) != 2 and transposed):
+            if name in stored or source not in stored:
                 raise KeyError(name)
+            if transposed and len(file.describe(source).shape) < 2:
+                raise KeyError(name)
+        return _Notes(ties, scales | {*note.get("state", ())}, {*note.get("scalars", ())})
     except (AttributeError, KeyError, TypeError) as error:
         raise FileFormatError(f"{path} has a damaged list of tied arrays: {error!r}") from None
-    return ties

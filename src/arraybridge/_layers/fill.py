@@ -1,38 +1,50 @@
 """Give a model the arrays of a checkpoint."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 
-from .._backends.transfer import dtype_of, to_host
+from .._backends.registry import is_array
+from .._backends.targets import placement_of, resolve
+from .._backends.transfer import dtype_of, move, to_host
 from .._base.blank import Blank
+from .._base.dtypes import FLOATS
 from .._base.types import Array, T
 from .._calls.shapes import ShapeError, tidy
 from .._ops.quantized import BITS
-from .basic import Layout, Linear, is_transposed
-from .quantized import quantize_layers
-from .tree import follow, inventory, map_arrays, transpose, walk
+from .basic import Linear
+from .layouts import Layout, is_ours, is_transposed
+from .quantized import QuantizedEmbedding, no_rows, quantize_layers
+from .transposed import Transposed, transpose
+from .tree import (
+    KEEP, follow, inventory, join, map_arrays, rebuild, refuse_unreachable, scalars, walk,
+)  # fmt: skip
 
 
 class CheckpointMismatch(ShapeError):
     """A checkpoint's names or shapes are not those of the model."""
 
 
-def fill(model: T, weights: Mapping[str, Array], *, layout: Layout = "in_out") -> T:
+def fill(model: T, weights: Mapping[str, Array], *, layout: Layout | None = None) -> T:
     """A copy of a model that holds ``weights``, by dotted name, in place of its own arrays.
 
     The weights keep their target and dtype and are not copied. ``layout`` says how they store the
-    weight of a `Linear`; `save` writes ``"in_out"``. Ties stay, and a layer that is quantized in
-    the checkpoint becomes quantized. Every missing, unexpected and misshapen name is reported
-    at once.
+    weight of a `Linear`. Without it they must be ``"in_out"``, as `save` writes them, and square
+    weights from elsewhere are refused, since they do not show it. Ties stay, and a layer that is
+    quantized in the checkpoint becomes quantized. Every missing, unexpected and misshapen name
+    is reported at once.
     """
     if not isinstance(weights, Mapping):
         raise TypeError(f"fill: weights must be a dict, as from load, not {type(weights).__name__}")
+    refuse_unreachable("fill", model)
     model = _quantized_like(model, weights)
-    arrays, ties = inventory(model)
-    linears = {f"{p}.weight".lstrip(".") for p, x in walk(model) if isinstance(x, Linear)}
-    flipped = linears if is_transposed(layout) else set()
+    (arrays, ties), numbers = inventory(model), scalars(model)
+    weights = _completed(model, weights, arrays)
+    linears = [join(path, "weight") for path, x in walk(model) if isinstance(x, Linear)]
+    flipped = set(linears if layout is not None and is_transposed(layout) else ())
     wanted = arrays | {name: follow(tie, arrays) for name, tie in ties.items()}
+    wanted |= {name: Blank((), x.dtype.name) for name, x in numbers.items()}
 
     faults = {"missing": [], "unexpected": [n for n in weights if n not in wanted], "misshapen": []}
     found = {}
@@ -42,10 +54,10 @@ def fill(model: T, weights: Mapping[str, Array], *, layout: Layout = "in_out") -
             faults["misshapen"].append(f"{name} is {tidy(weights[name].shape)}, not {shape}")
         else:
             found[name] = transpose(weights[name]) if name in flipped else weights[name]
-    given = set(weights)
+    named = set(weights)
     for name, tie in ties.items():
-        if name in given:
-            given.add(tie.source)
+        if name in named:
+            named.add(tie.source)
         if name in found:
             # A checkpoint may hold a tied array under either name, or under both.
             array = transpose(found[name]) if tie.transposed else found[name]
@@ -53,12 +65,55 @@ def fill(model: T, weights: Mapping[str, Array], *, layout: Layout = "in_out") -
                 faults["unexpected"].append(
                     f"{name} differs from {tie.source}, to which it is tied"
                 )
-    faults["missing"] = [name for name in arrays if name not in given]
+    faults["missing"] = [name for name in arrays if name not in named]
 
     if any(faults.values()):
         lines = [f"  {kind}: {fault}" for kind, listed in faults.items() for fault in listed]
         raise CheckpointMismatch("\n".join(["fill: the weights do not fit the model", *lines]))
-    return map_arrays(model, lambda name, _: found[name])
+    if layout is None:
+        _refuse_unknown_layout({name: weights[name] for name in linears if name in weights})
+
+    # Two names for one array in the checkpoint tie their layers, also where one is transposed.
+    shared = Counter(id(weights[name]) for name in arrays if name in weights)
+    tied = {n for n in flipped & {*arrays} if n in weights and shared[id(weights[n])] > 1}
+    filled = map_arrays(model, lambda name, _: found[name])
+    for path, layer in walk(filled) if tied else ():
+        if (name := join(path, "weight")) in tied:
+            layer.weight = Transposed.of(weights[name])
+    if given := {n: type(x)(to_host(found[n])) for n, x in numbers.items() if n in found}:
+        return rebuild(filled, lambda path, *_: given.get(path, KEEP))
+    return filled
+
+
+def _refuse_unknown_layout(matrices: Mapping[str, Array]) -> None:
+    """One weight that fits and is not square shows the layout of all."""
+    if all(x.shape[-2] == x.shape[-1] for x in matrices.values()):
+        for name, x in matrices.items():
+            if x.shape[-1] > 1 and not is_ours(x):
+                raise CheckpointMismatch(
+                    f"fill: {name} is square, as are all Linear weights here, so their layout is "
+                    'unknown; pass layout="out_in" for weights from torch, or layout="in_out"'
+                )
+
+
+def _completed(
+    model: object, weights: Mapping[str, Array], arrays: Mapping[str, Array]
+) -> dict[str, Array]:
+    """The weights, with arrays for those that a checkpoint may store otherwise or not at all."""
+    weights = dict(weights)
+    beside = next(filter(is_array, weights.values()), None)
+    place = resolve("numpy") if beside is None else placement_of(beside)
+    for name in arrays:
+        if isinstance(x := weights.get(name), np.generic):
+            weights[name] = move(x, place, None if x.dtype.name in place.dtypes else "float32")
+    for path, layer in walk(model):
+        if isinstance(layer, QuantizedEmbedding) and join(path, "empty") not in weights:
+            others = [x for n, x in weights.items() if is_array(x) and not n.endswith("scales")]
+            dtypes = {*map(dtype_of, others)} & {*FLOATS}
+            dtype = dtypes.pop() if len(dtypes) == 1 else "float32"
+            like = weights.get(join(path, "scales"), layer.scales)
+            weights[join(path, "empty")] = no_rows(like, layer.width, dtype)
+    return weights
 
 
 def _equal(a: Array, b: Array) -> bool:

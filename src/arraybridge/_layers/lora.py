@@ -6,10 +6,10 @@ from .._backends.registry import library_of
 from .._base.types import Array
 from .._calls.settings import number
 from .._ops.linear import linear, matmul
-from .basic import Linear, home_of
+from .basic import Linear, folded, home_of, widened
 from .initial import Seed, new_array, uniform
+from .module import Module
 from .quantized import QuantizedLinear
-from .tree import Module
 
 
 class LoRA(Module):
@@ -42,10 +42,11 @@ class LoRA(Module):
         return self._add(self.base(x), linear(linear(x, self.down), self.up))
 
     def merge(self) -> Linear:
-        """A plain `Linear` with the adapter added to its weight."""
+        """A plain `Linear` with the adapter added to its weight, in float32 at least."""
         base = self.base if isinstance(self.base, Linear) else self.base.dequantize()
-        weight = self._add(base.weight, matmul(self.down, self.up))
-        return Linear.from_weights(weight, base.bias, layout="in_out")
+        weight, down, up = widened(base.weight, self.down, self.up)
+        sources = base.weight if base is self.base else None, base.bias, self.down, self.up
+        return folded(self._add(weight, matmul(down, up)), base.bias, sources)
 
     def _add(self, base: Array, change: Array) -> Array:
         library = library_of(change)

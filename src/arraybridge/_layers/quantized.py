@@ -14,13 +14,18 @@ from .._base.types import Array, ArrayT, T
 from .._calls.shapes import ShapeError, shape_of
 from .._ops.embedding import embedding, take_rows
 from .._ops.quantized import BITS, GROUP, dequantize, quantized_linear, stored_shapes
-from .basic import Embedding, Linear
-from .tree import KEEP, Module, inventory, rebuild, transpose, walk
+from .basic import Embedding, Linear, folded, widened
+from .holders import attributes, children, set_attributes
+from .module import Module
+from .transposed import transpose
+from .tree import KEEP, inventory, join, rebuild, refuse_unreachable, walk
 
 _WEIGHTS_AT_ONCE = 1 << 18
 
 
 class _Quantized(Module):
+    __state__ = ("scales",)
+
     def __init__(self, codes: Array, scales: Array, width: int) -> None:
         self.codes = codes
         self.scales = scales
@@ -62,19 +67,33 @@ class QuantizedLinear(_Quantized):
 
     def dequantize(self) -> Linear:
         """The plain layer that computes the same."""
-        weight = transpose(self._expand(self.codes, self.scales))
-        return Linear.from_weights(weight, self.bias, layout="in_out")
+        scales, _ = widened(self.scales, self.bias)
+        return folded(transpose(self._expand(self.codes, scales)), self.bias, [self.bias])
 
 
 class QuantizedEmbedding(_Quantized):
-    """What `quantize` makes of an `Embedding` that is tied to a `Linear`."""
+    """What `quantize` makes of an `Embedding` that is tied to a `Linear`.
+
+    ``empty`` is the table with no rows. It has the dtype of the result, and changes as a table would.
+    """
+
+    def __init__(self, codes: Array, scales: Array, width: int, empty: Array | None = None) -> None:
+        super().__init__(codes, scales, width)
+        self.empty = no_rows(scales, width, dtype_of(scales)) if empty is None else empty
 
     def __call__(self, ids: Any) -> Array:
         scales = embedding(ids, self.scales)  # checks the ids, or makes a bad one's row NaN
         library = library_of(scales)
         ids = library.xp.asarray(ids, device=library.backend.device_like(scales))
         with library.backend.device_scope(scales):
-            return self._expand(take_rows(ids, self.codes)[0], scales)
+            rows = self._expand(take_rows(ids, self.codes)[0], scales)
+            return library.cast(rows, self.empty.dtype)
+
+
+def no_rows(beside: Array, width: int, dtype: str) -> Array:
+    if isinstance(beside, Blank):
+        return Blank((0, width), dtype)
+    return from_host(np.zeros((0, width)), placement_of(beside), dtype, copy=False)
 
 
 def quantize(model: T, bits: int = 8) -> T:
@@ -86,8 +105,9 @@ def quantize(model: T, bits: int = 8) -> T:
     """
     if bits not in GROUP:
         raise ValueError(f"quantize: bits must be 8 or 4, not {bits!r}")
-    if not isinstance(model, Module | dict | list | tuple):
+    if children(model) is None:
         raise TypeError(f"quantize: expected a layer or a model, not {type(model).__name__}")
+    refuse_unreachable("quantize", model)
     return quantize_layers(model, lambda _: bits)
 
 
@@ -97,7 +117,7 @@ def quantize_layers(model: T, bits_for: Callable[[str], int | None]) -> T:
 
     def identity(path: str, layer: Module) -> tuple[str, bool]:
         """The same for layers whose rows of weights are the same."""
-        name = f"{path}.weight".lstrip(".")
+        name = join(path, "weight")
         source, transposed = ties.get(name, (name, False))
         return source, transposed != isinstance(layer, Linear)
 
@@ -107,14 +127,18 @@ def quantize_layers(model: T, bits_for: Callable[[str], int | None]) -> T:
         if type(layer) is Linear and key not in packed and (bits := bits_for(key[0])):
             packed[key] = _pack(key[0], layer.weight, bits)
 
-    def replace(path: str, node: Any, in_layer: bool) -> Any:
-        if type(node) not in (Linear, Embedding) or (key := identity(path, node)) not in packed:
-            return KEEP
-        if type(node) is Linear:
-            return QuantizedLinear(*packed[key], node.in_features, node.bias)
-        return QuantizedEmbedding(*packed[key], node.weight.shape[1])
-
-    return rebuild(model, replace)
+    copied = rebuild(model, lambda *_: KEEP)
+    for path, layer in list(walk(copied)):
+        if type(layer) in (Linear, Embedding) and (key := identity(path, layer)) in packed:
+            weight, linear = layer.weight, type(layer) is Linear
+            width = weight.shape[0 if linear else 1]
+            extra = layer.bias if linear else no_rows(weight, width, dtype_of(weight))
+            new = (QuantizedLinear if linear else QuantizedEmbedding)(*packed[key], width, extra)
+            # The copy changes in place, so whatever else it holds or is held by stays.
+            others = {name: x for name, x in attributes(layer).items() if name != "weight"}
+            layer.__class__, layer.__dict__ = type(new), {}
+            set_attributes(layer, attributes(new) | others)
+    return copied
 
 
 def _pack(name: str, weight: Array, bits: int) -> tuple[Array, Array]:

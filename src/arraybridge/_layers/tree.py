@@ -1,65 +1,24 @@
-"""`Module`, and the walk over layers and containers that names, ties and replaces their arrays."""
+"""The walk over layers and containers that names, ties and replaces their arrays."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
-from .._backends.loading import register_layer
-from .._backends.registry import is_array, library_of, load_imported
-from .._base.blank import Blank
+import numpy as np
+
 from .._base.types import Array
+from .holders import (
+    Layer, children, emptied, is_leaf, is_record, out_of_reach, refilled, unreachable,
+)  # fmt: skip
+from .transposed import Transposed, as_held, as_read, transpose
 
-
-class Module:
-    """The base of every layer and model.
-
-    Keep arrays, layers, and lists, tuples or dicts of them as attributes, and define
-    ``__call__``. Any other attribute is a setting. There is no need to call ``__init__``.
-    """
-
-    # Notes are not part of a layer's state: a copy or a pickle starts without one.
-    __slots__ = ("__dict__", "__weakref__", "_note")
-    _note: Any
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        register_layer(cls)
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        load_imported()
-        return object.__new__(cls)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        load_imported()  # unpickling the arrays may just have imported their library
-        vars(self).update(state)
-
-    if TYPE_CHECKING:
-
-        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-
-    def parameters(self) -> dict[str, Array]:
-        """Every array by its dotted name. An array that is tied to another appears once."""
-        return inventory(self).arrays
-
-    def __repr__(self) -> str:
-        own = [f"{name}={tuple(x.shape)}" for name, x in vars(self).items() if _is_leaf(x)]
-        inner = [name for name, x in vars(self).items() if isinstance(x, Module)]
-        return f"{type(self).__name__}({', '.join(own + inner)})"
-
-
-class Transpose(NamedTuple):
-    """The note of a layer whose ``weight`` is the transpose of an array that others may hold."""
-
-    weight: Array
-    source: Array
+T = TypeVar("T")
+Key = TypeVar("Key")
 
 
 class Tie(NamedTuple):
     """Says that a name stands for another name's array."""
 
-    source: str
+    source: Any
     transposed: bool = False
 
 
@@ -70,68 +29,74 @@ class Inventory(NamedTuple):
     """All the other names."""
 
 
-def transpose(x: Array) -> Array:
-    if isinstance(x, Blank):
-        return Blank(x.shape[::-1], x.dtype)
-    return library_of(x).xp.permute_dims(x, (1, 0))
-
-
-def _is_leaf(node: Any) -> bool:
-    return isinstance(node, Blank) or (not isinstance(node, Module) and is_array(node))
-
-
-def _children(node: Any) -> dict[Any, Any]:
-    if isinstance(node, Module):
-        return vars(node)
-    if isinstance(node, list | tuple):
-        return dict(enumerate(node))
-    return node if isinstance(node, dict) else {}
-
-
-def _join(path: str, key: Any) -> str:
+def join(path: str, key: object) -> str:
     return f"{path}.{key}" if path else str(key)
 
 
-def walk(node: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+def walk(node: object, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Every node with its dotted name, parents first. A link back to a parent is left out."""
     if id(node) not in above:
         yield path, node
-        for key, child in _children(node).items():
-            yield from walk(child, _join(path, key), (*above, id(node)))
+        for key, child in (children(node) or {}).items():
+            yield from walk(child, join(path, key), (*above, id(node)))
 
 
-def inventory(thing: Any) -> Inventory:
+def find_ties(nodes: Mapping[Key, object]) -> dict[Key, Tie]:
+    """Which places hold the same node as an earlier place, or the transpose of another's."""
+    held = {place: as_held(node) for place, node in nodes.items()}
+    first = {id(node): place for place, node in reversed(held.items())}
+    ties = {}
+    for place, node in held.items():
+        if isinstance(node, Transposed) and id(node.source) in first:
+            ties[place] = Tie(first[id(node.source)], True)
+        elif first[id(node)] != place:
+            ties[place] = Tie(first[id(node)])
+    return ties
+
+
+def inventory(thing: object) -> Inventory:
     """The arrays in a layer or a container, and the ties between them."""
-    nodes = list(walk(thing))
-    held = {id(node) for _, node in nodes if _is_leaf(node)}
-    notes = [getattr(node, "_note", None) for _, node in nodes if isinstance(node, Module)]
-    sources = {
-        id(note.weight): id(note.source)
-        for note in notes
-        if isinstance(note, Transpose) and id(note.source) in held
-    }
-    leaves = [(path, node) for path, node in nodes if id(node) in held]
-    if len(dict(leaves)) < len(leaves):
+    leaves = [(path, node) for path, node in walk(thing) if is_leaf(node)]
+    if len(named := dict(leaves)) < len(leaves):
         paths = [path for path, _ in leaves]
         raise ValueError(f"two arrays have the name {max(paths, key=paths.count)!r}")
-    first = {id(node): path for path, node in reversed(leaves)}
-    found = Inventory({}, {})
-    for path, node in leaves:
-        root, transposed = id(node), False
-        while root in sources:
-            root, transposed = sources[root], not transposed
-        if first[root] == path:
-            found.arrays[path] = node
-        else:
-            found.ties[path] = Tie(first[root], transposed)
-    return found
+    ties = find_ties(named)
+    return Inventory({path: as_read(x) for path, x in leaves if path not in ties}, ties)
 
 
-KEEP: Any = object()
-Replace = Callable[[str, Any, bool], Any]
+def scalars(thing: object) -> dict[str, np.generic]:
+    """The NumPy scalars, by name. Each may be a setting, or what arithmetic made of an array."""
+    return {p: x for p, x in walk(thing) if isinstance(x, np.generic) and x.dtype.kind not in "SUMm"}
 
 
-def rebuild(thing: Any, replace: Replace) -> Any:
+def state_names(thing: object) -> set[str]:
+    """The names of the arrays that layers list in ``__state__``."""
+    return {
+        name
+        for path, layer in walk(thing)
+        for key in getattr(type(layer), "__state__", ())
+        for name, node in walk(getattr(layer, key, None), join(path, key), (id(layer),))
+        if is_leaf(node)
+    }
+
+
+def refuse_unreachable(caller: str, thing: object, *, copying: bool = True) -> None:
+    """Raise if there are arrays where the walk does not go.
+
+    A second reference to an array that the walk does reach harms only a copy, which would keep it.
+    """
+    nodes = dict(walk(thing))
+    reached = set() if copying else set(map(id, nodes.values()))
+    for path, node in nodes.items():
+        if any(id(x) not in reached for x in out_of_reach(node)):
+            raise TypeError(f"{caller}: {unreachable(path or 'the argument', node)}")
+
+
+KEEP = object()
+Replace = Callable[[str, Any, bool], object]
+
+
+def rebuild(thing: T, replace: Replace) -> T:
     """Copy layers and containers, without calling ``__init__``. What was shared stays shared.
 
     ``replace(path, node, in_layer)`` gives a node's replacement, or `KEEP` to look inside it.
@@ -143,53 +108,44 @@ def _rebuild(node: Any, path: str, in_layer: bool, replace: Replace, done: dict[
     # A closure that called itself would be a cycle, and hold a model's copy until a collection.
     if id(node) in done:
         return done[id(node)]
-
-    def inside() -> dict[Any, Any]:
-        within = in_layer or isinstance(node, Module)
-        children = _children(node).items()
-        return {k: _rebuild(child, _join(path, k), within, replace, done) for k, child in children}
-
-    if (new := replace(path, node, in_layer)) is KEEP:
-        new = node
-        if isinstance(node, Module):
-            new = done[id(node)] = object.__new__(type(node))
-            vars(new).update(inside())
-            note = getattr(node, "_note", None)
-            if isinstance(note, Transpose) and note.weight is vars(new).get("weight"):
-                new._note = note
-        elif isinstance(node, dict):
-            new = done[id(node)] = node.copy()
-            new.update(inside())
-        elif isinstance(node, list | tuple):
-            new = getattr(node, "_make", type(node))(inside().values())
-    done[id(node)] = new
+    new = replace(path, node, in_layer)
+    if new is KEEP:
+        if (held := children(node)) is None:
+            return node
+        empty = emptied(node)
+        if type(empty) is type(node):
+            done[id(node)] = empty  # for a link back to it
+        if isinstance(node, Layer) and hasattr(node, "_parts"):
+            object.__setattr__(empty, "_parts", node._parts)
+        within = in_layer or isinstance(node, Layer)
+        inside = {k: _rebuild(x, join(path, k), within, replace, done) for k, x in held.items()}
+        settings = is_record(node) and all(inside[key] is x for key, x in held.items())
+        new = node if settings else refilled(type(node), empty, inside)
+    if not isinstance(node, np.generic):  # two names may hold one number by chance
+        done[id(node)] = new
     return new
 
 
 def map_arrays(
-    thing: Any, convert: Callable[[str, Any], Array], also: Callable[[Any], bool] | None = None
-) -> Any:
+    thing: T, convert: Callable[[str, Any], object], also: Callable[[Any], bool] | None = None
+) -> T:
     """A copy with ``convert(path, array)`` in place of each array, and the same ties.
 
     ``also`` picks further nodes to convert, outside layers.
     """
     arrays, ties = inventory(thing)
     new = {path: convert(path, x) for path, x in arrays.items()}
-    new |= {path: follow(tie, new) for path, tie in ties.items()}
+    for path, tie in ties.items():
+        new[path] = Transposed.of(new[tie.source]) if tie.transposed else new[tie.source]
 
-    def replace(path: str, node: Any, in_layer: bool) -> Any:
-        if path in new and _is_leaf(node):
-            return new[path]
+    def replace(path: str, node: object, in_layer: bool) -> object:
+        if path in new and is_leaf(node):
+            return new[path] if isinstance(node, Transposed) else as_read(new[path])
         return convert(path, node) if also and not in_layer and also(node) else KEEP
 
-    result = rebuild(thing, replace)
-    for path, node in walk(result):
-        tie = ties.get(_join(path, "weight"))
-        if tie and tie.transposed and isinstance(node, Module):
-            node._note = Transpose(vars(node)["weight"], new[tie.source])
-    return result
+    return rebuild(thing, replace)
 
 
-def follow(tie: Tie, arrays: dict[str, Array]) -> Array:
+def follow(tie: Tie, arrays: Mapping[str, Array]) -> Array:
     """The array that a tie stands for."""
     return transpose(arrays[tie.source]) if tie.transposed else arrays[tie.source]

@@ -3,7 +3,6 @@
 import math
 import os
 from dataclasses import dataclass
-from typing import Any
 
 from rich.filesize import decimal
 
@@ -11,8 +10,9 @@ from .._backends.transfer import dtype_of
 from .._base.dtypes import host_dtype
 from .._base.tables import text_table
 from .._layers.checkpoint import contents
+from .._layers.holders import children
 from .._layers.quantized import QuantizedEmbedding, QuantizedLinear
-from .._layers.tree import Module, inventory, walk
+from .._layers.tree import inventory, refuse_unreachable, walk
 from .._ops.quantized import BITS
 
 
@@ -60,7 +60,7 @@ class Summary:
         return f"{table}\n{widths}"
 
 
-def summary(model_or_path: Any) -> Summary:
+def summary(model_or_path: object) -> Summary:
     """The parameters and bytes of a model, a dict of arrays or a checkpoint.
 
     Of a checkpoint it reads only the headers.
@@ -72,8 +72,9 @@ def summary(model_or_path: Any) -> Summary:
     """
     widths = {}
     if isinstance(model_or_path, str | os.PathLike):
-        arrays = contents(model_or_path).arrays
-    elif isinstance(model_or_path, Module | dict | list | tuple):
+        arrays = contents(model_or_path)
+    elif children(model_or_path) is not None:
+        refuse_unreachable("summary", model_or_path, copying=False)
         arrays = inventory(model_or_path).arrays
         quantized = QuantizedLinear | QuantizedEmbedding
         widths = {name: x.width for name, x in walk(model_or_path) if isinstance(x, quantized)}
@@ -86,7 +87,7 @@ def summary(model_or_path: Any) -> Summary:
         dtype, count = dtype_of(array), math.prod(array.shape)
         layer = layers.setdefault(owner, LayerSize(owner, []))
         layer.bytes += count * host_dtype(dtype).itemsize
-        if dtype not in layer.dtypes:
+        if count and dtype not in layer.dtypes:
             layer.dtypes.append(dtype)
         codes = arrays.get(name.removesuffix(attribute) + "codes")
         if codes is not None and dtype_of(codes) in BITS and len(codes.shape) == 2:

@@ -2,8 +2,9 @@
 
 import copy
 import pickle
-from collections import defaultdict, namedtuple
+from collections import defaultdict, deque, namedtuple
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -122,6 +123,9 @@ values = st.recursive(
     lambda inner: (
         st.lists(inner, max_size=3)
         | st.tuples(inner, inner)
+        | st.builds(lambda x: deque([x], 2), inner)
+        | st.builds(Options, inner)
+        | st.builds(SimpleNamespace, x=inner)
         | st.builds(Pair, inner, inner)
         | st.dictionaries(st.sampled_from(["b", "a", 3]), inner)
         | st.builds(lambda x: defaultdict(list, key=x), inner)
@@ -136,5 +140,63 @@ def test_any_nesting_survives_a_round_trip(value):
     layer = ab.Module()
     layer.value = value
     leaves, structure = jax.tree.flatten(layer)
-    assert len(leaves) == repr(value).count("array(")
+    assert len(leaves) == len(layer.parameters()) == ("0.5" in repr(value)) + ("[1.]" in repr(value))
     assert repr(jax.tree.unflatten(structure, leaves).value) == repr(value)
+
+
+class Tied(ab.Module):
+    def __init__(self):
+        table = ab.Embedding(5, 2, 0)
+        self.head = ab.Linear.from_weights(table.weight, layout="out_in")
+        self.embed, self.twice, self.other = table, [ab.Linear(2, 2, 1)] * 2, ab.Linear(2, 2, 2)
+        self.last, self.step = ab.Linear(2, 2, 3), self.mix
+        self.other.bias, self.other.parent = self.twice[0].bias, self
+
+    def mix(self, x):
+        return self.last(self.other(self.twice[1](self.twice[0](x))))
+
+    def __call__(self, ids):
+        return self.head(self.step(self.embed(ids)))
+
+
+def test_a_tied_array_is_one_leaf_with_the_name_of_its_parameter():
+    paths = [path for path, _ in jax.tree.leaves_with_path(Tied())]
+    names = [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
+    assert names == list(Tied().parameters())
+    assert jax.tree_util.keystr(paths[1]) == ".twice[0].weight"
+
+
+@pytest.mark.parametrize("make", [Net, Tied])
+@pytest.mark.parametrize("leaf", [0, None, X, jnp.zeros(2), jax.ShapeDtypeStruct((2, 2), "float32")])
+def test_mapping_every_leaf_to_one_object_neither_makes_nor_ends_a_tie(make, leaf):
+    mapped = jax.tree.map(lambda _: leaf, make())
+    assert jax.tree.structure(mapped, lambda x: x is None) == jax.tree.structure(make())
+    if ab.is_array(leaf):
+        assert list(ab.to(mapped, "numpy").parameters()) == list(make().parameters())
+
+
+def test_vmap_over_a_tied_table():
+    net, ids = ab.to(Tied(), "jax:cpu"), jnp.array([1, 4])
+    doubled = jax.tree.map(lambda x: 2 * x if x is net.embed.weight else x, net)
+    stacked = jax.tree.map(lambda a, b: a if a is b else jnp.stack([a, b]), net, doubled)
+    axes = jax.tree.map(lambda _: None, net)
+    axes.embed.weight = 0
+    result = jax.vmap(call, (axes, None))(stacked, ids)
+    np.testing.assert_allclose(result, [net(ids), doubled(ids)], atol=1e-5)
+
+
+def test_a_tied_weight_does_not_outlive_a_trace():
+    net, ids = ab.to(Tied(), "jax:cpu"), jnp.array([1, 4])
+    with jax.checking_leaks():
+        closed = jax.jit(lambda: net(ids))()
+        twice = jax.jit(lambda net: jax.checkpoint(lambda: net(ids))() + net(ids))(net)
+    np.testing.assert_allclose([closed, twice / 2], [net(ids)] * 2, atol=1e-5)
+
+
+def test_layers_with_no_tie_are_nodes_that_can_be_swapped():
+    def is_linear(node):
+        return isinstance(node, ab.Linear)
+
+    net = jax.tree.map(lambda x: ab.LoRA(x, 1) if is_linear(x) else x, Tied(), is_leaf=is_linear)
+    assert type(net.last) is ab.LoRA
+    np.testing.assert_allclose(net([1]), Tied()([1]), atol=1e-6)

@@ -12,7 +12,7 @@ from ..._backends.targets import target_of
 from ..._backends.transfer import to_host
 from ..._layers.cache import KVCache
 from ..._layers.to import holds_numbers
-from ..._layers.tree import Module
+from ..._layers.module import Module
 
 
 class Leaf(NamedTuple):

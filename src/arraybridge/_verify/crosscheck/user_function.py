@@ -18,7 +18,8 @@ from ..._base.blank import Blank
 from ..._base.dtypes import FLOATS
 from ..._base.types import Array
 from ..._layers.to import holds_numbers
-from ..._layers.tree import KEEP, Module, inventory, map_arrays, rebuild, walk
+from ..._layers.module import Module
+from ..._layers.tree import KEEP, inventory, map_arrays, rebuild, walk
 from ..recordings import call_site
 from .findings import sample
 

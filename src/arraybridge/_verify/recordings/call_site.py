@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from types import FrameType
 from weakref import ref
 
-from ..._layers.tree import Module, walk
+from ..._layers.module import Module
+from ..._layers.tree import walk
 
 _PACKAGE = __name__.partition(".")[0]
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

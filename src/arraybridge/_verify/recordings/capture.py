@@ -14,7 +14,7 @@ from ..._base.types import Array, T
 from ..._calls.definition import Definition
 from ..._calls.observers import Call
 from ..._calls.plan import PORTABLE
-from ..._layers.tree import Module
+from ..._layers.module import Module
 from . import call_site
 from .memory_layout import Layout, layout_of
 

@@ -3,10 +3,13 @@ import json
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
@@ -184,3 +187,107 @@ def test_files_of_the_first_format_open(name):
     expected = np.stack([row, row / 2])
     np.testing.assert_array_equal(model["embed"]([0, 1]).astype(float), expected)
     np.testing.assert_array_equal(model["head"](np.eye(64)), expected.T)
+
+
+def test_a_load_during_saves_gets_one_whole_version(tmp_path):
+    path, one, stop = tmp_path / "m.safetensors", np.ones(2), threading.Event()
+    versions = [{"a": one, "b": one}, {"a": one * 2, "b": one * 3}]
+    ab.save(path, versions[0])
+
+    def keep_saving():
+        while not stop.is_set():
+            for version in versions:
+                with contextlib.suppress(PermissionError):  # Windows replaces no open file
+                    ab.save(path, version)
+
+    (saver := threading.Thread(target=keep_saving)).start()
+    try:
+        seen = {tuple(x[0] for x in ab.load(path).values()) for _ in range(500)}
+    finally:
+        stop.set()
+        saver.join()
+    assert seen <= {(1, 1), (2, 3)}
+
+
+def test_a_folder_with_a_single_file_and_shards_is_refused(sharded):
+    save_file({"a": np.ones(1)}, sharded / "model.safetensors")
+    with pytest.raises(ab.FileFormatError, match=r"index\.json, model\.safetensors"):
+        ab.load(sharded)
+    write_index(sharded, {"a": "model.safetensors"})
+    assert list(ab.load(sharded)) == ["a"]
+    (sharded / INDEX).unlink()
+    (sharded / "1.safetensors").rename(sharded / "model-00001-of-00002.safetensors")
+    with pytest.raises(ab.FileFormatError, match=r"model\.safetensors, model-00001"):
+        ab.load(sharded)
+
+
+@posix
+def test_permissions_are_heeded(python):
+    program = """
+        import os, pathlib, tempfile, pytest, arraybridge as ab
+        with tempfile.TemporaryDirectory() as folder:
+            path = pathlib.Path(folder, "m.safetensors")
+            ab.save(path, {"a": [1.0]})
+            ab.load(path)  # all is imported before the rights to read it may go
+            if os.getuid() == 0:
+                os.chown(folder, 65534, -1)
+                os.chown(path, 65534, -1)
+                os.setuid(65534)
+            path.chmod(0o444)
+            with pytest.raises(PermissionError, match="m.safetensors"):
+                ab.save(path, {"a": [2.0]})
+            assert ab.load(path)["a"] == 1
+            path.chmod(0o200)
+            with pytest.raises(PermissionError, match="m.safetensors"):
+                ab.load(folder)
+    """
+    python(program)
+
+
+def test_square_weights_from_elsewhere_need_a_layout(tmp_path):
+    theirs, path = torch.nn.Linear(3, 3), tmp_path / "m.safetensors"
+    safetensors.torch.save_model(theirs, path)
+    for weights in (ab.load(path), theirs.state_dict()):
+        with pytest.raises(ab.ShapeError, match='weight is square.*layout="out_in"'):
+            ab.fill(ab.Linear(3, 3), weights)
+    ours = ab.fill(ab.Linear(3, 3), ab.load(path), layout="out_in")
+    ab.save(path, {"old": ours})
+    renamed = {name.removeprefix("old."): x for name, x in ab.load(path).items()}
+    for weights in (renamed, ab.to(renamed, "torch:cpu"), ours.parameters()):
+        assert ab.fill(ab.Linear(3, 3), weights).weight.tolist() == theirs.weight.T.tolist()
+
+
+@pytest.mark.parametrize("kind", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"])
+def test_every_float8_value_loads_exactly(tmp_path, kind):
+    values = torch.arange(256).byte().reshape(16, 16).view(getattr(torch, f"float8_{kind}"))
+    safetensors.torch.save_file({"a": torch.ones(3), "w": values}, tmp_path / "m.safetensors")
+    for dtype in (None, "auto"):
+        loaded = ab.load(tmp_path, dtype=dtype)["w"]
+        np.testing.assert_array_equal(loaded.astype("float32"), values.float())
+    assert ab.summary(tmp_path).bytes == 12 + 256
+
+
+def test_a_shared_tensor_that_was_stored_once_has_all_its_names(tmp_path):
+    theirs = torch.nn.Sequential(torch.nn.Embedding(5, 2), torch.nn.Linear(2, 5, bias=False))
+    theirs[1].weight = theirs[0].weight
+    safetensors.torch.save_model(theirs, tmp_path / "m.safetensors", {"format": "pt"})
+    model = ab.Module()
+    vars(model).update({"0": ab.Embedding(5, 2), "1": ab.Linear(2, 5, bias=False)})
+    model = ab.fill(model, ab.load(tmp_path), layout="out_in")
+    assert list(model.parameters()) == ["0.weight"]
+    assert vars(model)["1"].weight.tolist() == theirs[1].weight.T.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "words"),
+    [
+        ("pytorch_model.bin", lambda path: torch.save({"a": torch.ones(1)}, path), "torch.load"),
+        ("w.npz", lambda path: np.savez(path, a=[1]), "numpy.load"),
+        ("w.gguf", lambda path: path.write_bytes(b"GGUF\3" + bytes(19)), "gguf package"),
+    ],
+)
+def test_another_format_gets_advice(tmp_path, name, write, words):
+    write(tmp_path / name)
+    for path in (tmp_path / name, tmp_path):
+        with pytest.raises((ab.FileFormatError, OSError), match=f"{words}.*arraybridge.fill"):
+            ab.load(path)

@@ -1,0 +1,73 @@
+"""A weight that is the transpose of another array, and follows it."""
+
+from typing import Any
+from weakref import WeakValueDictionary
+
+from .._backends.registry import find_library
+from .._base.blank import Blank
+from .._base.types import Array
+
+
+def transpose(x: Any) -> Any:
+    """Swap the last two axes of an array, or of a shape and dtype that stand for one."""
+    if len(shape := getattr(x, "shape", ())) < 2:
+        return x  # a library's tree functions may have put anything in a weight's place
+    if (library := find_library(x)) is None:
+        return type(x)((*shape[:-2], shape[-1], shape[-2]), x.dtype)
+    rank = len(shape)
+    return library.xp.permute_dims(x, (*range(rank - 2), rank - 1, rank - 2))
+
+
+class Transposed:
+    """What a `Linear` holds in place of a weight that was given as ``(out, in)``.
+
+    Layers that were built on one source share one of these, so they are tied to each other.
+    """
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self._view: Array | None = None
+
+    @staticmethod
+    def of(source: Any) -> Any:
+        """What to hold for the transpose of an array."""
+        library = find_library(source)
+        if library and library.backend.tracing():
+            return transpose(source)
+        if isinstance(twice := as_held(source), Transposed):
+            return twice.source
+        return _by_source.setdefault(id(source), Transposed(source))
+
+    def array(self) -> Array:
+        """The transpose. It is kept where it can be, since some libraries copy to make it."""
+        # A view that is older than the request for a gradient would not pass one to its source.
+        if getattr(self.source, "requires_grad", False):
+            return transpose(self.source)
+        if self._view is not None:
+            return self._view
+        view = transpose(self.source)
+        library = view is not self.source and find_library(view)
+        # An array that is neither may belong to a compiler's trace, which it must not outlive.
+        real = library and (library.backend.readable(view) or library.backend.writable(view))
+        if real or isinstance(view, Blank):
+            self._view, _by_view[id(view)] = view, self
+        return view
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if getattr(self.array(), "requires_grad", False) and self.array() is self._view:
+            return as_held, (self._view,)  # it is being trained in its own right
+        return Transposed.of, (self.source,)
+
+
+_by_source: WeakValueDictionary[int, Transposed] = WeakValueDictionary()
+_by_view: WeakValueDictionary[int, Transposed] = WeakValueDictionary()
+
+
+def as_held(x: Any) -> Any:
+    """The `Transposed` whose array this is, else the argument."""
+    return _by_view.get(id(x), x)
+
+
+def as_read(x: Any) -> Any:
+    """The array of a `Transposed`, else the argument."""
+    return x.array() if type(x) is Transposed else x
