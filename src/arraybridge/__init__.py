@@ -19,10 +19,10 @@ from ._layers.cache import KVCache
 from ._layers.fill import fill
 from ._layers.initial import blank
 from ._layers.lora import LoRA
+from ._layers.module import Module
 from ._layers.parts import Parts
 from ._layers.quantized import QuantizedEmbedding, QuantizedLinear, quantize
 from ._layers.to import to
-from ._layers.module import Module
 from ._ops.activations import gelu, silu
 from ._ops.attention import attention
 from ._ops.embedding import embedding
@@ -38,12 +38,11 @@ __version__ = "0.1.0"
 __all__ = [
     "Array", "Backend", "BackendSpec", "Embedding", "FileFormatError", "KVCache", "Kernel",
     "LayerNorm", "Linear", "LoRA", "Module", "Namespace", "Operation", "Parts",
-    "QuantizedEmbedding",
-    "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError", "assert_shape", "attention",
-    "backend_of", "blank", "broadcast_shapes", "crosscheck", "embedding", "explain", "fill", "gelu",
-    "hookimpl", "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul", "merge_heads",
-    "namespace", "operation", "portable", "profile", "quantize", "quantized_linear", "quiet",
-    "record", "rms_norm", "rope", "save", "silu", "softmax", "split_heads", "summary",
+    "QuantizedEmbedding", "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError", "assert_shape",
+    "attention", "backend_of", "blank", "broadcast_shapes", "crosscheck", "embedding", "explain",
+    "fill", "gelu", "hookimpl", "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul",
+    "merge_heads", "namespace", "operation", "portable", "profile", "quantize", "quantized_linear",
+    "quiet", "record", "rms_norm", "rope", "save", "silu", "softmax", "split_heads", "summary",
     "synchronize", "target_of", "targets", "to", "use_plugin",
 ]  # fmt: skip
 

@@ -85,3 +85,15 @@ def test_a_step_that_does_not_fit_raises_and_spoils_nothing(put):
     with pytest.raises(TypeError, match="float32, but the cache holds float64"):
         cache.attend(*[put(np.ones((1, 1, 4), "float32"))] * 3)
     assert int(cache.attend(one, one, one)[1].length) == 3
+
+
+@pytest.mark.parametrize("target", ["numpy", "torch:cpu", "jax:cpu"])
+def test_assignment_is_refused_and_changes_nothing(target):
+    x = ab.to(np.ones((1, 1, 2, 4), "float32"), target)
+    _, cache = ab.KVCache(4).attend(x, x, x)
+    with pytest.raises(AttributeError, match="length cannot be set"):
+        cache.length -= 1
+    for name in ("capacity", "keys", "values", "visible"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(cache, name, None)
+    assert int(cache.attend(x, x, x)[1].length) == 4

@@ -248,7 +248,7 @@ def test_square_weights_from_elsewhere_need_a_layout(tmp_path):
     theirs, path = torch.nn.Linear(3, 3), tmp_path / "m.safetensors"
     safetensors.torch.save_model(theirs, path)
     for weights in (ab.load(path), theirs.state_dict()):
-        with pytest.raises(ab.ShapeError, match='weight is square.*layout="out_in"'):
+        with pytest.raises(ab.ShapeError, match=r'weight is square.*layout="out_in"'):
             ab.fill(ab.Linear(3, 3), weights)
     ours = ab.fill(ab.Linear(3, 3), ab.load(path), layout="out_in")
     ab.save(path, {"old": ours})

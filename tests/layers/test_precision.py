@@ -63,7 +63,10 @@ def test_state_is_never_narrowed(target, tmp_path):
     loaded = ab.fill(model, ab.load(tmp_path, target, dtype="float16"))
     for twin in (ab.to(model, target, dtype="float16"), loaded):
         np.testing.assert_array_equal(host(twin["layer"].scales), layer.scales)
-        assert (dtype(twin["table"].steps[0]), dtype(twin["table"].weight)) == ("float32", "float16")
+        assert (dtype(twin["table"].steps[0]), dtype(twin["table"].weight)) == (
+            "float32",
+            "float16",
+        )
 
 
 @pytest.mark.parametrize("target", TARGETS)

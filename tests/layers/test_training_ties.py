@@ -1,4 +1,4 @@
-"""A tied weight gets the sum of its uses' gradients and stays tied. Plain torch is the reference."""
+"""A tied weight gets the sum of its uses' gradients and stays tied."""
 
 import copy
 import pickle
@@ -63,7 +63,9 @@ def test_on_torch(way, fused):
     (table,) = model.parameters().values()
     reference = table.clone()
     expected = train(reference, lambda: plain(reference), fused=fused)
-    torch.testing.assert_close(train(table, lambda: model(IDS), fused=fused), expected, atol=1e-2, rtol=1e-4)
+    torch.testing.assert_close(
+        train(table, lambda: model(IDS), fused=fused), expected, atol=1e-2, rtol=1e-4
+    )
     table.requires_grad_(False)
     torch.testing.assert_close(model(IDS), plain(table))
 

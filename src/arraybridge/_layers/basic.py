@@ -1,7 +1,6 @@
 """The layers that hold one operation's arrays."""
 
 from collections.abc import Iterable
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from .._backends.registry import is_array, library_of
 from .._backends.targets import placement_of, target_of
 from .._backends.transfer import dtype_of, move
-from .._base.dtypes import HALVES, promote
+from .._base.dtypes import HALVES
 from .._base.types import Array, ArrayT, DType
 from .._calls.settings import number
 from .._calls.shapes import ShapeError, check_vector, differ, tidy
@@ -89,9 +88,7 @@ class Linear(Module):
 
     def __call__(self, x: ArrayT) -> ArrayT:
         y = linear(x, self.weight, self.bias)
-        if self._keeps and is_array(x) and dtype_of(x) in self._keeps:
-            return library_of(y).cast(y, x.dtype)
-        return y
+        return _like_input(x, y, self._keeps) if self._keeps else y
 
     def then(self, second: "Linear") -> "Linear":
         """One layer that does the work of this one and then ``second``."""
@@ -108,9 +105,13 @@ class Linear(Module):
         return folded(matmul(first, last), bias, sources)
 
 
+def _like_input(x: Any, y: Any, dtypes: tuple[str, ...]) -> Any:
+    return library_of(y).cast(y, x.dtype) if is_array(x) and dtype_of(x) in dtypes else y
+
+
 def widened(*arrays: Any) -> list[Any]:
     """Arrays in one dtype that holds them all, and is float32 at least. None stays."""
-    dtype = reduce(promote, [dtype_of(x) for x in arrays if x is not None], "float32")
+    dtype = "float64" if "float64" in map(dtype_of, filter(is_array, arrays)) else "float32"
     return [
         library_of(x).cast(x, library_of(x).dtypes[dtype]) if is_array(x) else x for x in arrays
     ]

@@ -12,7 +12,6 @@ from .._calls.shapes import ShapeError, tidy, unknown
 from .._ops.attention import attention
 from .module import Module
 
-
 _FIELDS = ("capacity", "keys", "values", "visible", "length")
 
 
@@ -167,11 +166,19 @@ class KVCache(Module):
 
     def _next(self, keys: Array, values: Array, visible: Array, length: Array) -> "KVCache":
         cache = object.__new__(type(self))
-        cache.__dict__.update(self.__dict__, keys=keys, values=values, visible=visible, length=length)
+        cache.__dict__.update(
+            self.__dict__, keys=keys, values=values, visible=visible, length=length
+        )
         return cache
 
     def _in_place(
-        self, library: Library, q: Array, k: Array, v: Array, keep: Array | None, scale: float | None
+        self,
+        library: Library,
+        q: Array,
+        k: Array,
+        v: Array,
+        keep: Array | None,
+        scale: float | None,
     ) -> tuple[Array, "KVCache"]:
         xp = library.xp
         keys, values, visible, length = self._buffers(library, k, v)
@@ -199,7 +206,13 @@ class KVCache(Module):
         return result, cache
 
     def _by_selection(
-        self, library: Library, q: Array, k: Array, v: Array, keep: Array | None, scale: float | None
+        self,
+        library: Library,
+        q: Array,
+        k: Array,
+        v: Array,
+        keep: Array | None,
+        scale: float | None,
     ) -> tuple[Array, "KVCache"]:
         xp, count = library.xp, k.shape[-2]
         keys, values, visible, length = self._buffers(library, k, v)

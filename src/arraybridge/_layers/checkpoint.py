@@ -4,20 +4,21 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends.targets import Placement, resolve
 from .._backends.transfer import from_host, to_host
 from .._base.blank import Blank
-from .._base.dtypes import FLOATS, HALVES
+from .._base.dtypes import FLOATS, HALVES, host_dtype
 from .._base.tensor_files import FileFormatError, PathLike, TensorFile, write_tensors
 from .._base.types import Array, DType
 from .holders import children
 from .layouts import mark_as_ours
 from .module import Module
 from .narrowing import at_least, refuse_overflow
+from .quantized import quantized_tables
 from .shards import parse_json, shards_of
 from .to import holds_numbers
 from .tree import Tie, follow, inventory, map_arrays, refuse_unreachable, scalars, state_names, walk
@@ -51,7 +52,7 @@ def load(path: PathLike, target: str = "numpy", *, dtype: DType = None) -> dict[
 
     arrays: dict[str, Array] = {}
     for file, entries, notes in _open_shards(path):
-        read = dict.fromkeys(entries)
+        read: dict[str, Any] = dict.fromkeys(entries)  # in the file's order
         # A conversion holds an array twice, so the largest go while memory is still empty.
         for name, entry in sorted(entries.items(), key=lambda e: -math.prod(e[1].shape)):
             host, held = file.read(name), entry.dtype
@@ -103,7 +104,10 @@ def save(path: PathLike, model_or_dict: Module | Mapping[str, object]) -> None:
     note = {"format": FORMAT, "ties": {name: tie._asdict() for name, tie in ties.items()}}
     lists = {"state": state_names(thing), "scalars": numbers}
     note |= {key: sorted(names) for key, names in lists.items() if names}
-    tensors = arrays | {name: np.asarray(x) for name, x in numbers.items()}
+    tensors = {name: np.asarray(x) for name, x in {**arrays, **numbers}.items()}
+    for name, table in quantized_tables(thing).items():
+        if table.dtype != "float32":  # as a matrix, it is converted as the table would have been
+            tensors[name] = np.zeros((0, table.width), host_dtype(table.dtype))
     write_tensors(path, tensors, {_KEY: json.dumps(note)})
 
 
@@ -140,7 +144,9 @@ def _open_shards(path: PathLike) -> Iterator[tuple[TensorFile, dict[str, Blank],
             stored = file.names
             notes = _read_notes(shard, file)
             if absent := sorted({*(names or ())} - {*stored, *notes.ties}):
-                raise FileFormatError(f"{index} lists {absent[0]!r} in {shard.name}, which lacks it")
+                raise FileFormatError(
+                    f"{index} lists {absent[0]!r} in {shard.name}, which lacks it"
+                )
             wanted = [*(names or stored), *(tie.source for tie in notes.ties.values())]
             yield file, {n: file.describe(n) for n in wanted if n not in notes.ties}, notes
 

@@ -1,7 +1,8 @@
 """Give a model the arrays of a checkpoint."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +11,23 @@ from .._backends.targets import placement_of, resolve
 from .._backends.transfer import dtype_of, move, to_host
 from .._base.blank import Blank
 from .._base.dtypes import FLOATS
-from .._base.types import Array, T
+from .._base.types import Array, Shaped, T
 from .._calls.shapes import ShapeError, tidy
 from .._ops.quantized import BITS
 from .basic import Linear
 from .layouts import Layout, is_ours, is_transposed
-from .quantized import QuantizedEmbedding, no_rows, quantize_layers
+from .quantized import QuantizedEmbedding, quantize_layers, quantized_tables
 from .transposed import Transposed, transpose
 from .tree import (
-    KEEP, follow, inventory, join, map_arrays, rebuild, refuse_unreachable, scalars, walk,
+    KEEP,
+    follow,
+    inventory,
+    join,
+    map_arrays,
+    rebuild,
+    refuse_unreachable,
+    scalars,
+    walk,
 )  # fmt: skip
 
 
@@ -40,10 +49,11 @@ def fill(model: T, weights: Mapping[str, Array], *, layout: Layout | None = None
     refuse_unreachable("fill", model)
     model = _quantized_like(model, weights)
     (arrays, ties), numbers = inventory(model), scalars(model)
-    weights = _completed(model, weights, arrays)
+    weights = _scalars_as_arrays(weights, arrays)
+    _take_dtypes(quantized_tables(model), weights)
     linears = [join(path, "weight") for path, x in walk(model) if isinstance(x, Linear)]
     flipped = set(linears if layout is not None and is_transposed(layout) else ())
-    wanted = arrays | {name: follow(tie, arrays) for name, tie in ties.items()}
+    wanted: dict[str, Shaped] = {**arrays, **{n: follow(tie, arrays) for n, tie in ties.items()}}
     wanted |= {name: Blank((), x.dtype.name) for name, x in numbers.items()}
 
     faults = {"missing": [], "unexpected": [n for n in weights if n not in wanted], "misshapen": []}
@@ -96,24 +106,26 @@ def _refuse_unknown_layout(matrices: Mapping[str, Array]) -> None:
                 )
 
 
-def _completed(
-    model: object, weights: Mapping[str, Array], arrays: Mapping[str, Array]
-) -> dict[str, Array]:
-    """The weights, with arrays for those that a checkpoint may store otherwise or not at all."""
+def _scalars_as_arrays(weights: Mapping[str, Any], arrays: Container[str]) -> dict[str, Any]:
+    """Where the model has a 0-d array and the checkpoint a scalar, it joins the other weights."""
     weights = dict(weights)
-    beside = next(filter(is_array, weights.values()), None)
-    place = resolve("numpy") if beside is None else placement_of(beside)
-    for name in arrays:
-        if isinstance(x := weights.get(name), np.generic):
+    for name, x in weights.items():
+        if name in arrays and isinstance(x, np.generic):
+            beside = next(filter(is_array, weights.values()), None)
+            place = resolve("numpy") if beside is None else placement_of(beside)
             weights[name] = move(x, place, None if x.dtype.name in place.dtypes else "float32")
-    for path, layer in walk(model):
-        if isinstance(layer, QuantizedEmbedding) and join(path, "empty") not in weights:
-            others = [x for n, x in weights.items() if is_array(x) and not n.endswith("scales")]
-            dtypes = {*map(dtype_of, others)} & {*FLOATS}
-            dtype = dtypes.pop() if len(dtypes) == 1 else "float32"
-            like = weights.get(join(path, "scales"), layer.scales)
-            weights[join(path, "empty")] = no_rows(like, layer.width, dtype)
     return weights
+
+
+def _take_dtypes(tables: Mapping[str, QuantizedEmbedding], weights: dict[str, Any]) -> None:
+    """A table has the dtype that was saved for it, or else the one that all other weights have."""
+    others = [x for n, x in weights.items() if tables and is_array(x) and not n.endswith("scales")]
+    dtypes = {*map(dtype_of, others)} & {*FLOATS}
+    for name, table in tables.items():
+        if name in weights:
+            table.dtype = dtype_of(weights.pop(name))
+        elif dtypes:
+            table.dtype = dtypes.copy().pop() if len(dtypes) == 1 else "float32"
 
 
 def _equal(a: Array, b: Array) -> bool:

@@ -5,7 +5,14 @@ import logging
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache, partial
-from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 from .._backends.registry import is_array
@@ -86,7 +93,7 @@ def emptied(node: Any) -> Any:
         return partial(MethodType, node.__func__)
     if isinstance(node, tuple):
         return getattr(node, "_make", type(node))
-    return type(node).__new__(type(node))
+    return node.__class__.__new__(node.__class__)
 
 
 def refilled(kind: type, empty: Any, held: Mapping[Any, Any]) -> Any:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -49,7 +49,9 @@ def new_array(
     place = resolve(target)
     if (name := place.dtype_name(dtype)) not in FLOATS:
         raise TypeError(f"a layer's dtype must be floating, not {name}")
-    return Blank(shape, name) if _blank.get() else from_host(draw(shape), place, name, copy=False)
+    if _blank.get():
+        return cast(Array, Blank(shape, name))
+    return from_host(draw(shape), place, name, copy=False)
 
 
 def uniform(rng: "np.random.Generator", inputs: int) -> Callable[[tuple[int, ...]], np.ndarray]:

@@ -1,5 +1,7 @@
 """What a conversion to a narrower dtype may not do."""
 
+from typing import Any
+
 import numpy as np
 
 from .._backends.registry import find_library, library_of
@@ -17,7 +19,7 @@ def at_least(held: str, wanted: str, place: Placement) -> str:
     return wide if wide and wide in place.dtypes else wanted
 
 
-def refuse_overflow(what: str, before: object, after: Array) -> None:
+def refuse_overflow(what: str, before: Any, after: Array) -> None:
     """Raise if a conversion made a finite value infinite, wherever either side can be read."""
     source, library, dtype = find_library(before), library_of(after), dtype_of(after)
     held = dtype_of(before) if source else "float64"

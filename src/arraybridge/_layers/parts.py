@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .holders import (
-    PLAIN, Layer, children, emptied, is_leaf, is_record, out_of_reach, refilled, search,
+    PLAIN,
+    Layer,
+    children,
+    emptied,
+    is_leaf,
+    is_record,
+    out_of_reach,
+    refilled,
+    search,
     unreachable,
 )  # fmt: skip
 from .transposed import Transposed, as_read

@@ -72,14 +72,12 @@ class QuantizedLinear(_Quantized):
 
 
 class QuantizedEmbedding(_Quantized):
-    """What `quantize` makes of an `Embedding` that is tied to a `Linear`.
+    """What `quantize` makes of an `Embedding` that is tied to a `Linear`."""
 
-    ``empty`` is the table with no rows. It has the dtype of the result, and changes as a table would.
-    """
-
-    def __init__(self, codes: Array, scales: Array, width: int, empty: Array | None = None) -> None:
+    def __init__(self, codes: Array, scales: Array, width: int, dtype: str = "float32") -> None:
         super().__init__(codes, scales, width)
-        self.empty = no_rows(scales, width, dtype_of(scales)) if empty is None else empty
+        self.dtype = dtype
+        """The dtype of the rows, which was the table's."""
 
     def __call__(self, ids: Any) -> Array:
         scales = embedding(ids, self.scales)  # checks the ids, or makes a bad one's row NaN
@@ -87,13 +85,12 @@ class QuantizedEmbedding(_Quantized):
         ids = library.xp.asarray(ids, device=library.backend.device_like(scales))
         with library.backend.device_scope(scales):
             rows = self._expand(take_rows(ids, self.codes)[0], scales)
-            return library.cast(rows, self.empty.dtype)
+            return library.cast(rows, library.dtypes[self.dtype])
 
 
-def no_rows(beside: Array, width: int, dtype: str) -> Array:
-    if isinstance(beside, Blank):
-        return Blank((0, width), dtype)
-    return from_host(np.zeros((0, width)), placement_of(beside), dtype, copy=False)
+def quantized_tables(model: object) -> dict[str, QuantizedEmbedding]:
+    """Each by the name of the empty array in which a checkpoint keeps its ``dtype``."""
+    return {join(p, "empty"): x for p, x in walk(model) if isinstance(x, QuantizedEmbedding)}
 
 
 def quantize(model: T, bits: int = 8) -> T:
@@ -132,7 +129,7 @@ def quantize_layers(model: T, bits_for: Callable[[str], int | None]) -> T:
         if type(layer) in (Linear, Embedding) and (key := identity(path, layer)) in packed:
             weight, linear = layer.weight, type(layer) is Linear
             width = weight.shape[0 if linear else 1]
-            extra = layer.bias if linear else no_rows(weight, width, dtype_of(weight))
+            extra: Any = layer.bias if linear else dtype_of(weight)
             new = (QuantizedLinear if linear else QuantizedEmbedding)(*packed[key], width, extra)
             # The copy changes in place, so whatever else it holds or is held by stays.
             others = {name: x for name, x in attributes(layer).items() if name != "weight"}
@@ -141,7 +138,7 @@ def quantize_layers(model: T, bits_for: Callable[[str], int | None]) -> T:
     return copied
 
 
-def _pack(name: str, weight: Array, bits: int) -> tuple[Array, Array]:
+def _pack(name: str, weight: Array, bits: int) -> tuple[Any, Any]:
     """The codes and scales of an ``(in, out)`` weight, on its target."""
     width, outputs = weight.shape
     shapes = stored_shapes(width, outputs, bits)

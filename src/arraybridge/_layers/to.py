@@ -14,6 +14,7 @@ from .holders import children
 from .layouts import is_ours, mark_as_ours
 from .module import Module
 from .narrowing import at_least, refuse_overflow
+from .quantized import quantized_tables
 from .tree import map_arrays, refuse_unreachable, state_names
 
 ModuleT = TypeVar("ModuleT", bound=Module)
@@ -56,7 +57,10 @@ def to(thing: Any, target: str, *, dtype: DType = None) -> Any:
             return _move(path, x, place, None)
         return _move(path, x, place, at_least(held, name, place) if path in state else name)
 
-    return map_arrays(thing, convert, also=holds_numbers)
+    moved = map_arrays(thing, convert, also=holds_numbers)
+    for table in quantized_tables(moved).values():
+        table.dtype = place.dtype_name(name or table.dtype)
+    return moved
 
 
 def _move(name: str, x: object, place: Placement, dtype: str | None) -> Array:

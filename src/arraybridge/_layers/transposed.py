@@ -5,12 +5,13 @@ from weakref import WeakValueDictionary
 
 from .._backends.registry import find_library
 from .._base.blank import Blank
-from .._base.types import Array
+from .._base.types import Array, Shape
 
 
 def transpose(x: Any) -> Any:
     """Swap the last two axes of an array, or of a shape and dtype that stand for one."""
-    if len(shape := getattr(x, "shape", ())) < 2:
+    shape: Shape = getattr(x, "shape", ())
+    if len(shape) < 2:
         return x  # a library's tree functions may have put anything in a weight's place
     if (library := find_library(x)) is None:
         return type(x)((*shape[:-2], shape[-1], shape[-2]), x.dtype)
@@ -36,7 +37,10 @@ class Transposed:
             return transpose(source)
         if isinstance(twice := as_held(source), Transposed):
             return twice.source
-        return _by_source.setdefault(id(source), Transposed(source))
+        held = _by_source.setdefault(id(source), Transposed(source))
+        if library and library.backend.writable(source):
+            held.array()  # views are free, and one made later would make a compiler start again
+        return held
 
     def array(self) -> Array:
         """The transpose. It is kept where it can be, since some libraries copy to make it."""

@@ -7,7 +7,14 @@ import numpy as np
 
 from .._base.types import Array
 from .holders import (
-    Layer, children, emptied, is_leaf, is_record, out_of_reach, refilled, unreachable,
+    Layer,
+    children,
+    emptied,
+    is_leaf,
+    is_record,
+    out_of_reach,
+    refilled,
+    unreachable,
 )  # fmt: skip
 from .transposed import Transposed, as_held, as_read, transpose
 
@@ -66,7 +73,9 @@ def inventory(thing: object) -> Inventory:
 
 def scalars(thing: object) -> dict[str, np.generic]:
     """The NumPy scalars, by name. Each may be a setting, or what arithmetic made of an array."""
-    return {p: x for p, x in walk(thing) if isinstance(x, np.generic) and x.dtype.kind not in "SUMm"}
+    return {
+        p: x for p, x in walk(thing) if isinstance(x, np.generic) and x.dtype.kind not in "SUMm"
+    }
 
 
 def state_names(thing: object) -> set[str]:

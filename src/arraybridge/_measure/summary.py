@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rich.filesize import decimal
@@ -9,6 +10,7 @@ from rich.filesize import decimal
 from .._backends.transfer import dtype_of
 from .._base.dtypes import host_dtype
 from .._base.tables import text_table
+from .._base.types import Shaped
 from .._layers.checkpoint import contents
 from .._layers.holders import children
 from .._layers.quantized import QuantizedEmbedding, QuantizedLinear
@@ -71,6 +73,7 @@ def summary(model_or_path: object) -> Summary:
     622329856
     """
     widths = {}
+    arrays: Mapping[str, Shaped]
     if isinstance(model_or_path, str | os.PathLike):
         arrays = contents(model_or_path)
     elif children(model_or_path) is not None:

@@ -140,7 +140,9 @@ def test_any_nesting_survives_a_round_trip(value):
     layer = ab.Module()
     layer.value = value
     leaves, structure = jax.tree.flatten(layer)
-    assert len(leaves) == len(layer.parameters()) == ("0.5" in repr(value)) + ("[1.]" in repr(value))
+    assert (
+        len(leaves) == len(layer.parameters()) == ("0.5" in repr(value)) + ("[1.]" in repr(value))
+    )
     assert repr(jax.tree.unflatten(structure, leaves).value) == repr(value)
 
 
@@ -167,7 +169,9 @@ def test_a_tied_array_is_one_leaf_with_the_name_of_its_parameter():
 
 
 @pytest.mark.parametrize("make", [Net, Tied])
-@pytest.mark.parametrize("leaf", [0, None, X, jnp.zeros(2), jax.ShapeDtypeStruct((2, 2), "float32")])
+@pytest.mark.parametrize(
+    "leaf", [0, None, X, jnp.zeros(2), jax.ShapeDtypeStruct((2, 2), "float32")]
+)
 def test_mapping_every_leaf_to_one_object_neither_makes_nor_ends_a_tie(make, leaf):
     mapped = jax.tree.map(lambda _: leaf, make())
     assert jax.tree.structure(mapped, lambda x: x is None) == jax.tree.structure(make())

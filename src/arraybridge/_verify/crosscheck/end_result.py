@@ -11,8 +11,8 @@ from ..._backends.registry import is_array
 from ..._backends.targets import target_of
 from ..._backends.transfer import to_host
 from ..._layers.cache import KVCache
-from ..._layers.to import holds_numbers
 from ..._layers.module import Module
+from ..._layers.to import holds_numbers
 
 
 class Leaf(NamedTuple):

@@ -17,8 +17,8 @@ from ..._backends.transfer import dtype_of, from_host, move, to_host
 from ..._base.blank import Blank
 from ..._base.dtypes import FLOATS
 from ..._base.types import Array
-from ..._layers.to import holds_numbers
 from ..._layers.module import Module
+from ..._layers.to import holds_numbers
 from ..._layers.tree import KEEP, inventory, map_arrays, rebuild, walk
 from ..recordings import call_site
 from .findings import sample
