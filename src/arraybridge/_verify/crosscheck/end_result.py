@@ -11,8 +11,10 @@ from ..._backends.registry import is_array
 from ..._backends.targets import target_of
 from ..._backends.transfer import to_host
 from ..._layers.cache import KVCache
+from ..._layers.holders import attributes
 from ..._layers.module import Module
 from ..._layers.to import holds_numbers
+from ..._layers.transposed import as_read
 
 
 class Leaf(NamedTuple):
@@ -72,7 +74,7 @@ def _children(node: object) -> dict[str, object] | None:
         return {f"[{key!r}]": child for key, child in node.items()}
     if isinstance(node, list | tuple | deque):
         return {f"[{i}]": child for i, child in enumerate(node)}
-    held = dict(getattr(node, "__dict__", {}))
+    held = {name: as_read(child) for name, child in attributes(node).items()}
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         held |= {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     elif not isinstance(node, Module) and not any(map(is_array, held.values())):
