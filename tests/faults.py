@@ -1,12 +1,14 @@
 """Planted faults: NumPy kernels that are each wrong in one way that real kernels have been."""
 
 from collections.abc import Callable
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
 import arraybridge as ab
+from arraybridge._backends.loading import _changing_plugins, plugins
 
 
 class Fault(NamedTuple):
@@ -40,6 +42,19 @@ def fault(op, needs="", *, warns=False, **attributes):
         return function
 
     return plant
+
+
+@contextmanager
+def without_numba():
+    """Its thresholds would double the cases, and its kernels take time to compile."""
+    with _changing_plugins():
+        numba = plugins().manager.unregister(name="numba")
+    try:
+        yield
+    finally:
+        if numba:
+            with _changing_plugins():
+                plugins().register(numba, "numba")
 
 
 def tf32(x):

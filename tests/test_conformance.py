@@ -12,7 +12,7 @@ from arraybridge.testing import BackendSuite
 def torch_gradient(function, x):
     import torch
 
-    return torch.autograd.grad(function(x.requires_grad_()), x)[0]
+    return torch.autograd.grad(function(x.requires_grad_()), x, create_graph=True)[0]
 
 
 def jax_gradient(function, x):

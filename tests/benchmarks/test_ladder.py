@@ -5,7 +5,7 @@ import json
 import pytest
 
 import arraybridge as ab
-from arraybridge._calls.operation import operations
+from arraybridge._calls.operation import installed
 from arraybridge._cli import main
 from arraybridge._measure import calls, ladder
 from arraybridge._measure.ladder import Climb, Ladder, Rung
@@ -16,12 +16,12 @@ def bench(capsys, line, status=0):
     return capsys.readouterr()
 
 
-@pytest.mark.parametrize("op", operations)
+@pytest.mark.parametrize("op", installed())
 def test_each_operation_has_a_call_that_grows_as_stated(op):
     assert ab.explain(calls.prepare(op, 3, "python", "float32")).startswith(f"{op} on python")
     small, large = (ab.profile(calls.prepare(op, n, "numpy", "float32")).total for n in (64, 128))
     growth = large.flops / small.flops if small.flops else large.bytes / small.bytes
-    assert growth == pytest.approx(2 ** calls.SHAPES[op].power, rel=0.02)
+    assert growth == pytest.approx(2 ** calls.scaling(op).power, rel=0.02)
 
 
 def test_every_target_is_timed_and_drawn(capsys, tmp_path):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import arraybridge as ab
+from arraybridge._calls.operation import installed
 from arraybridge._cli import main
-from arraybridge._proofs import OPERATIONS
 from arraybridge.testing import BackendSuite, Skip, benchmarks, cases, check, run_kernel
 from faults import FAULTS
 
@@ -32,7 +32,7 @@ def test_ids_are_unique_and_inputs_repeat():
 
 def test_each_operation_and_layer_has_both_benchmarks():
     layers = ("Linear", "Embedding", "LayerNorm", "RMSNorm", "LoRA", "quantize", "KVCache")
-    wanted = {(op, size) for op in (*OPERATIONS, *layers) for size in ("small", "large")}
+    wanted = {(op, size) for op in (*installed(), *layers) for size in ("small", "large")}
     assert {(case.op, case.bench) for case in benchmarks()} == wanted
     for case in benchmarks():
         if case.bench == "small":

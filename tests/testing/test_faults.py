@@ -3,24 +3,18 @@
 import pytest
 
 import arraybridge as ab
-from arraybridge._backends.loading import _changing_plugins, plugins
 from arraybridge._proofs import judge
 from arraybridge._verify.suite.trial import checked
 from arraybridge.testing import check, run_kernel
-from faults import FAULTS
+from faults import FAULTS, without_numba
 
 BY_NAME = {fault.name: fault for fault in FAULTS}
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _without_numba():
-    """Its thresholds would double the cases, and a fault must be caught without their help."""
-    with _changing_plugins():
-        numba = plugins().manager.unregister(name="numba")
-    yield
-    if numba:
-        with _changing_plugins():
-            plugins().register(numba, "numba")
+    with without_numba():  # a fault must be caught without the help of its thresholds
+        yield
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from arraybridge._proofs import expect, judge
-from faults import tf32
+from arraybridge.testing import check
+from faults import tf32, without_numba
 
 getcontext().prec = 60
 quick = settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -142,10 +143,54 @@ def test_only_strict_judging_refuses_a_rounded_mean():
     assert not judge(*arguments, result, strict=True).ok
 
 
-def test_only_strict_judging_looks_past_1e15():
-    x, overflowed = np.float32([[1e30, -1e30], [2, -2]]), np.float32([[0, 0], [1, -1]])
-    assert judge("rms_norm", (x, None), {"eps": 0.0}, overflowed).ok
-    assert judge("rms_norm", (x, None), {"eps": 0.0}, overflowed, strict=True).index == (0, 0)
+def test_past_1e15_an_element_is_right_or_not_finite():
+    arguments = "rms_norm", (np.float32([[1e30, -1e30], [2, -2]]),), {"eps": 0.0}
+    overflowed = np.float32([[np.nan, np.inf], [1, -1]])
+    assert judge(*arguments, overflowed).ok
+    assert judge(*arguments, np.float32([[1, -1], [1, -1]])).ok
+    assert not judge(*arguments, np.float32([[0, 0], [1, -1]])).ok
+    assert not judge(*arguments, overflowed[::-1]).ok
+    assert not judge(*arguments, overflowed, strict=True).ok
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_an_infinity_leaves_no_element_unjudged(dtype):
+    x, ones = np.array([[np.inf, 1], [1, 2]], dtype), np.ones((2, 2), dtype)
+    calls = [("linear", x, ones), ("matmul", ones, x), ("layer_norm", x), ("rms_norm", x)]
+    calls += [("gelu", -x), ("silu", x), ("rope", x, np.arange(2)), ("attention", -x, ones, ones)]
+    for op, *args in [*calls, ("attention", ones, ones, x)]:
+        expected = expect(op, args, {})
+        result = np.where(np.isfinite(expected.value), expected.value, np.nan).astype(dtype)
+        assert expected.judge(result).ok, op
+        result[0, 0] = 7
+        assert not expected.judge(result).ok, op
+
+
+def one_by_one(a, b):
+    return np.add.accumulate(a[:, :, None] * b, axis=1)[:, -1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("inner", [300, 1000, 3072, 4096, 8192])
+def test_equal_terms_may_pass_through_one_accumulator(dtype, inner):
+    constants = np.append(np.random.default_rng(0).uniform(1, 2, 100), 0.1).astype(dtype)
+    a, b = np.repeat(constants[:, None], inner, 1), np.ones((inner, 1), dtype)
+    assert judge("matmul", (a, b), {}, one_by_one(a, b)).ok
+
+
+def test_equal_terms_excuse_neither_a_longer_run_nor_narrow_arithmetic():
+    a = np.full((1, 32767), 1.1, np.float32)
+    assert not judge("matmul", (a, a.T), {}, np.float32([[39665.6]])).ok
+    a, b = np.full((1, 4096), 0.1, np.float32), np.ones((4096, 1), np.float32)
+    assert not judge("matmul", (a, b), {}, np.float32(tf32(a) @ b.astype(float))).ok
+    assert not judge("matmul", (a, b), {}, np.float32(one_by_one(*map(np.float16, (a, b))))).ok
+
+
+def test_the_reference_works_where_longdouble_is_float64(monkeypatch):
+    monkeypatch.setattr(np, "longdouble", np.float64)
+    assert expect("silu", (np.ones(1),), {}).value.dtype == np.float64
+    with without_numba():
+        check("numpy", select="/float64", strict=True, large=False).raise_for_failures()
 
 
 def test_subnormal_results_may_be_flushed_except_in_float16():

@@ -19,7 +19,7 @@ class Call:
         self.args, self.kwargs = plan.operation.arguments(operands, plan.settings)
         self.kernel = ""
         """Once the call has run: the plugin whose kernel took it, or ``"portable"``."""
-        self._plan = plan
+        self.plan = plan
 
     @property
     def op(self) -> str:
@@ -28,7 +28,7 @@ class Call:
     @property
     def arguments(self) -> dict[str, Any]:
         """Operands and settings by name."""
-        return self.operation.by_name(self.operands, self._plan.settings)
+        return self.operation.by_name(self.operands, self.plan.settings)
 
     @property
     def target(self) -> str:
@@ -40,11 +40,11 @@ class Call:
 
         The portable body comes last.
         """
-        return [(c.plugin, partial(c.run, *self.operands)) for c in self._plan.candidates]
+        return [(c.plugin, partial(c.run, *self.operands)) for c in self.plan.candidates]
 
     def run(self) -> Any:
         taken_by: list[str] = []
-        result = self._plan.run(self.operands, taken_by)
+        result = self.plan.run(self.operands, taken_by)
         self.kernel = taken_by[0]
         return result
 

@@ -13,8 +13,10 @@ from rich.progress import BarColumn, Progress, TextColumn
 from .._backends.plugins import install_hint
 from .._backends.targets import Placement, resolve, survey
 from .._base.dtypes import FLOATS
-from .._measure.calls import SHAPES
+from .._calls.operation import installed
+from .._measure.calls import scaling
 from .._measure.ladder import Climb, Ladder, climb
+from .._verify.suite.target import Skip
 from . import UsageError
 
 LARGEST = 16_384
@@ -22,7 +24,8 @@ LARGEST = 16_384
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("op", nargs="?", default="matmul", choices=SHAPES, metavar="OP", help=", ".join(SHAPES))
+    names = list(installed())
+    add("op", nargs="?", default="matmul", choices=names, metavar="OP", help=", ".join(names))
     add("--on", action="append", metavar="TARGET", help="default: every target that is present")
     add(
         "--sizes",
@@ -48,6 +51,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"--sizes must be from 1 to {LARGEST}")
     if not arguments.limit > 0:
         raise UsageError(f"--limit must be a positive number of seconds, not {arguments.limit}")
+    try:
+        scaling(arguments.op)
+    except Skip as skip:
+        raise UsageError(skip) from None
     draw = _drawing(arguments.plot) if arguments.plot else None
     places = [resolve(target) for target in arguments.on] if arguments.on else survey()[0]
     ladder = Ladder(arguments.op, arguments.dtype, _climb_all(places, arguments))

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from statistics import median
 from time import perf_counter
-from typing import Any
 
 _SHORTEST_SAMPLE = 2e-4
 
 
-def seconds(run: Callable[[], Any], budget: float = 0.03) -> float:
+def seconds(run: Callable[[], object], budget: float = 0.03) -> float:
     """The median time of a warm call. Calls too short for the clock are timed in batches."""
     start, calls, spent = perf_counter(), 0, 0.0
     while spent < budget / 3:  # wakes threads and fills caches

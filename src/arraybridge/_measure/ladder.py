@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import arraybridge as ab
-
 from .._backends.registry import LIST_BACKEND
 from .._base.tables import text_table
-from .calls import SHAPES, prepare
+from .._measure.profile import profile
+from .calls import prepare, scaling
 from .clock import seconds
 
 _FIRST_PROBE = 8
@@ -43,7 +42,7 @@ def climb(
     probes = [_FIRST_PROBE << step for step in range(max(sizes).bit_length())]
     last = None
     for size in sorted({*sizes, *(probe for probe in probes if probe < max(sizes))}):
-        foreseen = last.seconds * (size / last.size) ** SHAPES[op].power if last else 0
+        foreseen = last.seconds * (size / last.size) ** scaling(op).power if last else 0
         if foreseen > limit:
             result.stopped = f"n = {size} would take about {duration(foreseen)} a call"
             break
@@ -51,7 +50,7 @@ def climb(
         try:
             run = prepare(op, size, target, dtype)
             # This first call also compiles. A lazy target runs calls of its own on other targets.
-            flops = sum(row.flops for row in ab.profile(run).rows if row.target == target)
+            flops = sum(row.flops for row in profile(run).rows if row.target == target)
             last = Rung(size, seconds(run, 0.1 if size in sizes else 0.003), flops)
         except Exception as error:  # one target's fault must not cost the others' figures
             result.stopped, result.failed = f"n = {size}: {type(error).__name__}: {error}", True
@@ -74,10 +73,10 @@ class Ladder:
 
     @property
     def title(self) -> str:
-        return f"{self.op}, {SHAPES[self.op].inputs}, {self.dtype}"
+        return f"{self.op}, {scaling(self.op).inputs}, {self.dtype}"
 
     def _pace(self, rung: Rung) -> float:
-        return rung.size ** SHAPES[self.op].power / rung.seconds
+        return rung.size ** scaling(self.op).power / rung.seconds
 
     def records(self) -> list[dict[str, Any]]:
         """A record for each rung. Past pure Python's last size, its pace there is the baseline."""

@@ -1,12 +1,15 @@
 """Comparing a result with the right answer."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+Host = NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -26,20 +29,36 @@ class Verdict:
 class Expected:
     """The right answer before rounding, and how far each element may be from it.
 
-    An infinite bound leaves that element unjudged.
+    An infinite bound accepts any value for that element.
     """
 
-    value: NDArray[Any]
-    bound: NDArray[Any]
+    value: Host
+    bound: Host
     dtype: np.dtype[Any]
+    outside: Host | bool = False
+    """Elements that may be NaN or infinite instead of right, unless NaN is due."""
+    any_width: bool = False
+    """Whether integers may have any dtype, as indices do from one library to the next."""
 
-    def judge(self, result: Any) -> Verdict:
+    @property
+    def parts(self) -> tuple["Expected"]:
+        return (self,)
+
+    def viewed(self, view: Callable[[Host], Host]) -> "Expected":
+        """The answer for a view of the result."""
+        value, bound, outside = map(view, np.broadcast_arrays(self.value, self.bound, self.outside))
+        return replace(self, value=value, bound=bound, outside=outside)
+
+    def judge(self, result: object) -> Verdict:
         """Check shape, then dtype, then every element."""
+        if isinstance(result, tuple):
+            return Verdict(False, math.inf, reason="the result is a tuple, not an array")
         result = np.asarray(result)
         if result.shape != self.value.shape:
             reason = f"the result has shape {result.shape}, not {self.value.shape}"
             return Verdict(False, math.inf, reason=reason)
-        if result.dtype.name != self.dtype.name:
+        integers = self.any_width and {result.dtype.kind, self.dtype.kind} <= {"i", "u"}
+        if result.dtype.name != self.dtype.name and not integers:
             reason = f"the result has dtype {result.dtype.name}, not {self.dtype.name}"
             return Verdict(False, math.inf, reason=reason)
         if result.size == 0:
@@ -53,19 +72,47 @@ class Expected:
         reason = "" if ratio <= 1 else _describe(index, got, expected, ratio, bound)
         return Verdict(ratio <= 1, ratio, index, got, expected, bound, reason)
 
-    def _ratios(self, got: NDArray[Any]) -> NDArray[Any]:
+    def _ratios(self, got: Host) -> Host:
         value, bound = self.value, self.bound
         if self.dtype.kind in "biu":
-            return np.where(got == value, 0.0, np.inf)
+            return np.where((got == value) | np.isinf(bound), 0.0, np.inf)
         ratios = np.asarray(np.abs(got - value) / bound)
         if np.isfinite(ratios).all():
             return ratios
-        nan_due = np.isnan(value)
-        right = np.where(nan_due, np.isnan(got), (got == value) | np.isinf(bound))
+        excused = np.isinf(bound) | (self.outside & ~np.isfinite(got))
+        right = np.where(np.isnan(value), np.isnan(got), (got == value) | excused)
         if self.dtype.kind != "c":
             too_large = np.abs(value) + bound > float(ml_dtypes.finfo(self.dtype).max)
             right |= too_large & np.isinf(got) & (np.sign(got) == np.sign(value))
         return np.where(right, 0.0, np.where(np.isnan(ratios), np.inf, ratios))
+
+
+@dataclass(frozen=True)
+class ExpectedTuple:
+    """The right answer of an operation that returns several arrays."""
+
+    parts: tuple[Expected, ...]
+
+    def viewed(self, view: Callable[[Any], Any]) -> "ExpectedTuple":
+        """The answer for a view of the results."""
+        whole = [np.broadcast_arrays(x.value, x.bound, x.outside) for x in self.parts]
+        fields = zip(self.parts, *map(view, zip(*whole, strict=True)), strict=True)
+        return ExpectedTuple(
+            tuple(replace(x, value=v, bound=b, outside=o) for x, v, b, o in fields)
+        )
+
+    def judge(self, result: object) -> Verdict:
+        """The verdict on the worst of the arrays."""
+        if not isinstance(result, tuple) or len(result) != len(self.parts):
+            return Verdict(False, math.inf, reason=f"the result is no tuple of {len(self.parts)}")
+        verdicts = [part.judge(x) for part, x in zip(self.parts, result, strict=True)]
+        at, worst = max(enumerate(verdicts), key=lambda pair: pair[1].ratio)
+        return worst if worst.ok else replace(worst, reason=f"array {at}: {worst.reason}")
+
+
+def parts(result: object) -> tuple[Any, ...]:
+    """The arrays of a result, which is one array or a tuple of them."""
+    return result if isinstance(result, tuple) else (result,)
 
 
 def _number(x: Any) -> Any:

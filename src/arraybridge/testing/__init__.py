@@ -1,23 +1,19 @@
-"""The conformance suite, and a comparison of arrays from any two targets."""
+"""The conformance suite, the parts of an operation's proof, and a comparison of any two arrays."""
 
+from .._proofs.draw import Draw
+from .._proofs.precision import Precision
+from .._proofs.proof import Example, Proof, Sample, Scaling, call, typical
 from .._verify.suite.case import Case
 from .._verify.suite.cases import benchmarks, cases
 from .._verify.suite.check import check
 from .._verify.suite.close import assert_close
 from .._verify.suite.report import Failure, Report
-from .._verify.suite.site import Skip
 from .._verify.suite.suite import BackendSuite
+from .._verify.suite.target import Skip
 from .._verify.suite.trial import run_kernel
 
 __all__ = [
-    "BackendSuite",
-    "Case",
-    "Failure",
-    "Report",
-    "Skip",
-    "assert_close",
-    "benchmarks",
-    "cases",
-    "check",
-    "run_kernel",
-]
+    "BackendSuite", "Case", "Draw", "Example", "Failure", "Precision", "Proof", "Report", "Sample",
+    "Scaling", "Skip", "assert_close", "benchmarks", "call", "cases", "check", "run_kernel",
+    "typical",
+]  # fmt: skip

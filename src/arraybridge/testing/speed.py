@@ -7,12 +7,21 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-import arraybridge as ab
-
-from .._backends.loading import plugins
+from .._backends.loading import TargetError, plugins
+from .._base.types import Array
+from .._layers.basic import Linear, RMSNorm
+from .._layers.cache import KVCache
+from .._layers.to import to
+from .._layers.tree import Module
+from .._ops.activations import silu
+from .._ops.heads import merge_heads, split_heads
+from .._ops.linear import matmul
+from .._ops.rope import rope
+from .._ops.softmax import softmax
+from .._proofs.draw import Draw
+from .._verify.suite.case import Case
 from .._verify.suite.cases import cases
-from .._verify.suite.draw import Draw
-from .._verify.suite.site import Site, Skip
+from .._verify.suite.target import Skip, Target
 
 SIZES = ("small", "large")
 
@@ -45,7 +54,7 @@ class BackendBenchmarks:
 class _Subject(NamedTuple):
     """A call to measure."""
 
-    stage: Callable[[Site], Callable[[], Any]]
+    stage: Callable[[Target], Callable[[], object]]
     version: str
     """Changes with the work, so that asv does not compare unlike calls."""
 
@@ -61,18 +70,18 @@ def _benchmark(name: str, params: list[list[str]]) -> Callable[..., None]:
 
 
 @lru_cache(maxsize=1)  # asv repeats the setup before every sample
-def prepared(name: str, target: str, size: str) -> Callable[[], Any]:
+def prepared(name: str, target: str, size: str) -> Callable[[], object]:
     """A benchmark's call, which has run once and waits for its result. It may raise `Skip`."""
     try:
-        site = Site(target)
-    except ab.TargetError as error:
+        t = Target(target)
+    except TargetError as error:
         if target.partition(":")[0] in plugins().broken:
             raise
         raise Skip(str(error)) from None
-    if site.slow and size != "small":
+    if t.slow and size != "small":
         raise Skip("too large for pure Python")
-    site.need("float32")
-    run = _subjects()[name][size].stage(site)
+    t.need("float32")
+    run = _subjects()[name][size].stage(t)
     run()
     return run
 
@@ -88,9 +97,8 @@ def _subjects() -> dict[str, dict[str, _Subject]]:
         if case.bench:
             variant = "".join(case.name.split(", ")[:-1]).replace(" ", "_")
             # Results are files, and some file systems do not tell Linear from linear.
-            name = "_".join(
-                filter(None, ["time", case.op, variant, case.op[0].isupper() * "layer"])
-            )
+            words = ["time", case.op.replace(".", "_"), variant, case.op[0].isupper() * "layer"]
+            name = "_".join(filter(None, words))
             version = str(vars(case)["size"])
             subjects[name][case.bench] = _Subject(partial(_case, case), version)
     for size, side, (tokens, width) in zip(SIZES, (16, 1024), ((4, 16), (128, 512)), strict=True):
@@ -103,70 +111,70 @@ def _subjects() -> dict[str, dict[str, _Subject]]:
     return subjects
 
 
-def _case(case: Any, site: Site) -> Callable[[], Any]:
-    return case.prepare(site.target)
+def _case(case: Case, t: Target) -> Callable[[], object]:
+    return case.prepare(t.name)
 
 
-def _draw(site: Site, *shape: int) -> Any:
-    return site.put(Draw("speed", "float32")(*shape))
+def _draw(t: Target, *shape: int) -> Array:
+    return t.put(Draw("speed", "float32")(*shape))
 
 
-def _to_target(side: int, site: Site) -> Callable[[], Any]:
-    if site.target == "numpy":
+def _to_target(side: int, t: Target) -> Callable[[], object]:
+    if t.name == "numpy":
         raise Skip("the target is the host")
     host = Draw("speed", "float32")(side, side)
-    return lambda: site.backend.finish(ab.to(host, site.target))
+    return lambda: t.backend.finish(to(host, t.name))
 
 
-def _to_host(side: int, site: Site) -> Callable[[], Any]:
-    return partial(ab.to, _to_target(side, site)(), "numpy")
+def _to_host(side: int, t: Target) -> Callable[[], object]:
+    return partial(to, _to_target(side, t)(), "numpy")
 
 
-def _tiny_calls(site: Site) -> Callable[[], Any]:
+def _tiny_calls(t: Target) -> Callable[[], object]:
     """The cost of dispatch and checks. One call would be lost in the clock's own cost."""
-    x = _draw(site, 2, 2)
+    x = _draw(t, 2, 2)
 
-    def run() -> Any:
+    def run() -> Array:
         for _ in range(50):
-            ab.matmul(x, x)
-            result = ab.softmax(x)
-        return site.backend.finish(result)
+            matmul(x, x)
+            result = softmax(x)
+        return t.backend.finish(result)
 
     return run
 
 
-class _Block(ab.Module):
+class _Block(Module):
     """One block of a Llama-like transformer, with eight heads and random weights."""
 
     def __init__(self, width: int) -> None:
         rng = np.random.default_rng(0)
-        self.q, self.k, self.v, self.out = (ab.Linear(width, width, rng) for _ in range(4))
-        self.gate, self.up = (ab.Linear(width, 3 * width, rng) for _ in range(2))
-        self.down = ab.Linear(3 * width, width, rng)
-        self.norm, self.head = ab.RMSNorm(width), width // 8
+        self.q, self.k, self.v, self.out = (Linear(width, width, rng) for _ in range(4))
+        self.gate, self.up = (Linear(width, 3 * width, rng) for _ in range(2))
+        self.down = Linear(3 * width, width, rng)
+        self.norm, self.head = RMSNorm(width), width // 8
 
-    def __call__(self, x: Any, past: ab.KVCache) -> tuple[Any, ab.KVCache]:
+    def __call__(self, x: Array, past: KVCache) -> tuple[Array, KVCache]:
         positions, normed = past.positions(x), self.norm(x)
-        q, k, v = (ab.split_heads(layer(normed), self.head) for layer in (self.q, self.k, self.v))
-        mixed, past = past.attend(ab.rope(q, positions), ab.rope(k, positions), v)
-        x = x + self.out(ab.merge_heads(mixed))
+        q, k, v = (split_heads(layer(normed), self.head) for layer in (self.q, self.k, self.v))
+        mixed, past = past.attend(rope(q, positions), rope(k, positions), v)
+        x = x + self.out(merge_heads(mixed))
         normed = self.norm(x)
-        return x + self.down(ab.silu(self.gate(normed)) * self.up(normed)), past
+        return x + self.down(silu(self.gate(normed)) * self.up(normed)), past
 
 
-def _prefill(tokens: int, width: int, site: Site) -> Callable[[], Any]:
-    block, x = ab.to(_Block(width), site.target), _draw(site, 1, tokens, width)
-    return lambda: site.backend.finish(block(x, ab.KVCache(tokens))[0])
+def _prefill(tokens: int, width: int, t: Target) -> Callable[[], object]:
+    block, x = to(_Block(width), t.name), _draw(t, 1, tokens, width)
+    return lambda: t.backend.finish(block(x, KVCache(tokens))[0])
 
 
-def _decode(tokens: int, width: int, site: Site, steps: int = 2) -> Callable[[], Any]:
+def _decode(tokens: int, width: int, t: Target, steps: int = 2) -> Callable[[], object]:
     """Steps after a prompt. The first copies the prompt's cache, and the next writes in place."""
-    block, finish = ab.to(_Block(width), site.target), site.backend.finish
-    _, prompt = block(_draw(site, 1, tokens, width), ab.KVCache(tokens + steps))
+    block, finish = to(_Block(width), t.name), t.backend.finish
+    _, prompt = block(_draw(t, 1, tokens, width), KVCache(tokens + steps))
     vars(prompt).update({name: finish(x) for name, x in prompt.parameters().items()})
-    token = _draw(site, 1, 1, width)
+    token = _draw(t, 1, 1, width)
 
-    def run() -> Any:
+    def run() -> Array:
         x, past = token, prompt
         for _ in range(steps):
             x, past = block(x, past)

@@ -1,68 +1,64 @@
-"""The one list of cases, and the further sizes that a target's kernels call for."""
+"""The one list of cases."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
-from ..._base.dtypes import HALVES
-from .case import Case, Numeric
+from ..._base.dtypes import HALVES, INTEGERS
+from ..._calls.operation import Operation, installed
+from ..._proofs.expect import proof_of
+from .case import Case, OperationCase
+from .general import general_samples
 from .layer_cases import layer_cases
-from .layouts import LAYOUTS
-from .product_cases import product_cases
-from .row_cases import row_cases
-from .rules import rules
-
-_MEASURED = {"linear": 1, "quantized_linear": 1}
-"""The argument whose count of values a threshold speaks of, where it is not the first."""
-
-_MASKED = {"softmax": "hidden NaN", "log_softmax": "hidden NaN", "attention": "mask for each head"}
-_KEPT = ("no mask",)
+from .rules import operation_rules, other_rules
+from .variations import layouts, special_values
 
 
-def _is_typical(case: Numeric) -> bool:
-    return case.name.endswith("typical") and not case.name.startswith("tanh")
-
-
-def _layouts(case: Numeric) -> Iterator[Numeric]:
-    """Lay the first argument out apart from the rest, since a kernel may check only one."""
-    masked = _MASKED.get(case.op) == case.name
-    if not (_is_typical(case) or masked):
-        return
-    parts: dict[str, tuple[int, ...]] = {} if masked else {"input": (0,)}
-    if len(case.arguments().arrays()) > 1:
-        parts["other arrays"] = (1, 2, 3)
-    few = {"float32": LAYOUTS, "float16": ("transposed", "unaligned", "byte-swapped")}
-    for layout in few.get(case.dtype, ()):
-        for part, positions in parts.items():
-            name = f"{case.name}, {layout} {part}"
-            yield replace(case.renamed(name), layout=layout, laid_out=positions)
-
-
-def _signature(case: Numeric) -> str:
-    """What a compiler specialises on."""
-    return repr(case.arguments().map(lambda _, x: (x.shape, x.dtype)))
+def _sampled(operation: Operation[..., Any]) -> Iterator[OperationCase]:
+    samples = list(proof_of(operation).cases)
+    if not any(sample.bench for sample in samples):
+        named = {sample.name for sample in samples}
+        samples += [sample for sample in general_samples(operation) if sample.name not in named]
+    for sample in samples:
+        for dtype in sample.dtypes:
+            case = OperationCase(
+                op=operation.name,
+                name=sample.name,
+                dtype=dtype,
+                bench=sample.bench if dtype == "float32" else "",
+                large=sample.large,
+                build=sample.build,
+                size=sample.size,
+                operation=operation,
+                both_sides="sizes" in sample.vary,
+                # Several libraries have no integer product.
+                may_need_kernel=sample.may_need_kernel or dtype in INTEGERS,
+            )
+            yield case
+            yield from layouts(case) if "layouts" in sample.vary else ()
+            yield from special_values(case) if "values" in sample.vary else ()
 
 
 @cache
-def _usual_signatures(op: str, dtype: str) -> set[str]:
-    found = (case for case in cases() if (case.op, case.dtype) == (op, dtype))
-    usual = (c for c in found if c.name.endswith("typical") or c.name in _KEPT)
-    return {_signature(case) for case in usual if isinstance(case, Numeric)}
+def cases_of(operation: Operation[..., Any]) -> tuple[Case, ...]:
+    sampled = list(_sampled(operation))
+    return (*sampled, *operation_rules(operation, usual_case(sampled)))
 
 
-def needs_own_compile(case: Case) -> bool:
-    """Whether a half-precision case has shapes or options that the usual ones lack."""
-    if not isinstance(case, Numeric) or case.dtype not in HALVES:
-        return False
-    return case.large or _signature(case) not in _usual_signatures(case.op, case.dtype)
+def usual_case(given: list[OperationCase] | tuple[Case, ...]) -> OperationCase | None:
+    """The small typical call in float32, among an operation's cases."""
+    return next((c for c in given if isinstance(c, OperationCase) and c.bench == "small"), None)
 
 
 @cache
+def other_cases() -> tuple[Case, ...]:
+    """The cases of layers, transfers and files."""
+    return (*layer_cases(), *other_rules())
+
+
 def cases() -> tuple[Case, ...]:
-    """Every case. The list is the same on every machine, and making it loads no other library."""
-    plain = [*product_cases(), *row_cases()]
-    laid_out = [variant for case in plain for variant in _layouts(case)]
-    return (*plain, *laid_out, *layer_cases(), *rules())
+    """Every case of the installed operations and the layers. Inputs are the same everywhere."""
+    return (*(case for op in installed().values() for case in cases_of(op)), *other_cases())
 
 
 def benchmarks() -> tuple[Case, ...]:
@@ -70,36 +66,19 @@ def benchmarks() -> tuple[Case, ...]:
     return tuple(case for case in cases() if case.bench)
 
 
-def values_in(case: Numeric) -> int:
-    """The count that a kernel compares with its thresholds."""
-    args = case.arguments().args
-    operand = args[_MEASURED.get(case.op, 0)]
-    packed = case.op == "quantized_linear" and operand.dtype == "uint8"
-    return operand.size * (2 if packed else 1)
+def _signature(case: OperationCase) -> str:
+    """What a compiler specialises on."""
+    return repr(case.arguments().map(lambda _, x: (x.shape, x.dtype)))
 
 
-def around(thresholds: Iterable[int], given: Iterable[Case]) -> Iterator[Numeric]:
-    """Resize cases to meet a kernel's thresholds.
+@cache
+def _usual_signatures(operation: Operation[..., Any], dtype: str) -> set[str]:
+    found = (case for case in cases_of(operation) if isinstance(case, OperationCase))
+    return {_signature(c) for c in found if c.dtype == dtype and c.name.endswith("typical")}
 
-    Typical calls go just below and above each. A kernel may decline everything small, so every
-    other case is repeated above the lowest, and in float32 above the highest too.
-    """
-    limits = sorted({int(limit) for limit in thresholds if limit > 0})
-    for case in given if limits else ():
-        if not isinstance(case, Numeric) or case.large:
-            continue
-        count, width = case.size
-        width += 96 if 16 < width < 100 else 0
-        each = values_in(case.resized(2, width)) - values_in(case.resized(1, width))
-        if _is_typical(case):
-            sides = [(limit, side) for limit in limits for side in ("below", "above")]
-        else:
-            chosen = {limits[0], limits[-1] if case.dtype == "float32" else limits[0]}
-            sides = [(limit, "above") for limit in sorted(chosen) if values_in(case) <= limit]
-        for limit, side in sides if each else ():
-            count = limit // each + 1 if side == "above" else (limit - 1) // each
-            # Packed weights may be counted by the byte, which takes twice as many.
-            count *= 2 if side == "above" and case.name.startswith("4 bits") else 1
-            if count:
-                resized = case.renamed(f"{case.name}, {side} {limit}").resized(count, width)
-                yield replace(resized, large=limit > 1 << 14)
+
+def needs_own_compile(case: Case) -> bool:
+    """Whether a half-precision case has shapes or options that the typical ones lack."""
+    if not isinstance(case, OperationCase) or case.dtype not in HALVES:
+        return False
+    return case.large or _signature(case) not in _usual_signatures(case.operation, case.dtype)

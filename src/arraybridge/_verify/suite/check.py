@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from typing import Any
 
-import arraybridge as ab
-
-from ..._backends.kernel import Kernel
-from ..._backends.loading import plugins
+from ..._backends.loading import TargetError, plugins
+from ..._calls.operation import Operation, installed, operations
 from ..._proofs import Verdict
-from .case import Case, Layer, Numeric, Rule
-from .cases import around, cases, needs_own_compile
+from .case import Case, LayerCase, OperationCase, Rule
+from .cases import cases, cases_of, needs_own_compile, other_cases
 from .report import Cell, Failure, Report
 from .reproduce import program, shrink
-from .site import Gradient, Site, Skip, silence
+from .target import Gradient, Skip, Target, silence
 from .trial import Trial, failed, trials
+from .variations import around
 
 _REPRODUCERS = 2  # for each kernel of an operation; more would repeat them, and shrinking is slow
 
@@ -24,13 +25,13 @@ class NoSuchCase(ValueError):
 
 def groups() -> list[str]:
     """The operations, layers and other public names that have cases."""
-    return list(dict.fromkeys(case.op for case in cases()))
+    return [*installed(), *dict.fromkeys(case.op for case in other_cases())]
 
 
 def check(
     target: str,
     *,
-    ops: Iterable[str] | None = None,
+    ops: Iterable[str | Operation[..., Any]] | None = None,
     select: str = "",
     strict: bool = False,
     large: bool = True,
@@ -39,28 +40,36 @@ def check(
 ) -> Report:
     """Run the conformance suite on a target. An absent target gives a report that has failed.
 
-    ``ops`` keeps the cases of those operations or layers, and ``select`` those whose id holds that
-    text. ``strict`` holds kernels to the portable bodies' standard: all finite input, and
-    `layer_norm` whatever the mean. ``large=False`` skips the cases of a model's size.
-    ``gradient(function, x)`` lets the rules about gradients run.
+    ``ops`` keeps the cases of those operations or layers; an operation that no plugin publishes
+    may be given itself. ``select`` keeps the cases whose id holds that text. ``strict`` holds
+    kernels to the portable bodies' standard: all finite input, and `layer_norm` whatever the mean.
+    ``large=False`` skips the cases of a model's size. ``gradient(function, x)`` lets gradients be
+    judged.
     """
-    ops = groups() if ops is None else [ops] if isinstance(ops, str) else list(ops)
-    if unknown := [op for op in ops if op not in groups()]:
+    ops = groups() if ops is None else [ops] if isinstance(ops, str | Operation) else list(ops)
+    names = [op if isinstance(op, str) else op.name for op in ops]
+    known = operations | installed() | {op.name: op for op in ops if not isinstance(op, str)}
+    if unknown := [name for name in names if name not in (*known, *groups())]:
         raise NoSuchCase(f"{unknown[0]!r} has no cases; there are {', '.join(groups())}")
     start = time.perf_counter()
     try:
-        site = Site(target, gradient)
-    except ab.TargetError as error:
+        t = Target(target, gradient)
+    except TargetError as error:
         return Report(target, failures=[Failure("target", "target", "", str(error))])
 
-    chosen = [case for op in ops for case in _cases_of(op, site) if select in case.id]
-    if not chosen:
+    listed = {name: _cases_of(name, known.get(name), t) for name in names}
+    chosen = [case for each in listed.values() for case in each if select in case.id]
+    if select and not chosen:
         raise NoSuchCase(f"no case's id holds {select!r}; one id is {cases()[0].id!r}")
-    report = Report(site.target)
+    report = Report(t.name)
     for case in progress(chosen):
-        _run(case, site, report, strict, large)
+        _run(case, t, report, strict, large)
     if not select:
-        _blame_idle_kernels(ops, site, report, large)
+        _blame_idle_kernels([name for name in names if listed[name]], t, report, large)
+        _blame_misspelt_kernels(names, t, report)
+        for name in (name for name in names if not listed[name]):
+            reason = "no call could be made up from its signature; give its Proof some cases"
+            report.failures.append(Failure(name, name, "", reason))
     for name, why in plugins().broken.items():
         reason = f"it is broken, so its kernels went unchecked: {why}"
         report.failures.append(Failure(f"plugin {name}", "plugins", "", reason))
@@ -68,26 +77,20 @@ def check(
     return report
 
 
-def _kernels(op: str, site: Site) -> list[Kernel]:
-    """The kernels that are meant to run on this target."""
-    return [kernel for kernel in site.library.kernels.get(op, ()) if kernel.serves(site.target)]
+def _cases_of(name: str, operation: Operation[..., Any] | None, t: Target) -> list[Case]:
+    listed = cases_of(operation) if operation else [c for c in other_cases() if c.op == name]
+    return [*listed, *around([n for kernel in t.kernels(name) for n in kernel.thresholds], listed)]
 
 
-def _cases_of(op: str, site: Site) -> list[Case]:
-    listed = [case for case in cases() if case.op == op]
-    limits = [n for kernel in _kernels(op, site) for n in kernel.thresholds]
-    return [*listed, *around(limits, listed)]
-
-
-def _run(case: Case, site: Site, report: Report, strict: bool, large: bool) -> None:
+def _run(case: Case, t: Target, report: Report, strict: bool, large: bool) -> None:
     cell = report.cells.setdefault((case.op, case.dtype), Cell())
     try:
-        case.admit(site)
+        case.admit(t)
         if case.large and not large:
             raise Skip("large cases were turned off")
-        if site.library.compiles and not _kernels(case.op, site) and needs_own_compile(case):
+        if t.library.compiles and not t.kernels(case.op) and needs_own_compile(case):
             raise Skip("each new shape is compiled, and half precision runs float32's body")
-        done = _trials(case, site, strict)
+        done = _trials(case, t, strict)
     except Skip as skip:
         cell.skipped += 1
         report.skips[str(skip)] += 1
@@ -106,30 +109,31 @@ def _run(case: Case, site: Site, report: Report, strict: bool, large: bool) -> N
         text = ""
         if earlier < _REPRODUCERS:
             small = case
-            if isinstance(case, Numeric) and trial.path:
-                small, trial = shrink(case, trial, site, strict)
-            text = program(small, trial.path, site.target, strict)
+            if isinstance(case, OperationCase) and trial.path:
+                small, trial = shrink(case, trial, t, strict)
+            text = program(small, trial.path, t.name, strict)
         report.failures.append(Failure(case.id, case.op, trial.path, trial.verdict.reason, text))
 
 
-def _trials(case: Case, site: Site, strict: bool) -> list[Trial]:
-    if isinstance(case, Numeric):
-        return trials(case, site, strict)
-    if isinstance(case, Layer):
-        run, expected = case.make(site)
+def _trials(case: Case, t: Target, strict: bool) -> list[Trial]:
+    if isinstance(case, OperationCase):
+        return trials(case, t, strict)
+    if isinstance(case, LayerCase):
+        host = case.arguments()
+        x, *arrays = t.put_all(host).args
         with silence():
-            got = site.get(run())
-        return [Trial("", expected().judge(got))]
+            got = t.get((layer := case.make(*arrays))(x))
+        return [Trial("", case.expected(layer, case.dtype, *host.args).judge(got))]
     if isinstance(case, Rule):
         with silence():
-            case.check(site)
+            case.check(t)
         return [Trial("", Verdict(True))]
     raise TypeError(f"{case.id} is of no known kind")
 
 
-def _blame_idle_kernels(ops: list[str], site: Site, report: Report, large: bool) -> None:
+def _blame_idle_kernels(ops: list[str], t: Target, report: Report, large: bool) -> None:
     for op in ops:
-        for plugin in [kernel.plugin for kernel in _kernels(op, site)]:
+        for plugin in (kernel.plugin for kernel in t.kernels(op)):
             if report.accepted[op, plugin]:
                 continue
             if not large:
@@ -140,3 +144,12 @@ def _blame_idle_kernels(ops: list[str], site: Site, report: Report, large: bool)
                 "input, give it `thresholds`; if it serves other devices, give it `targets`"
             )
             report.failures.append(Failure(op, op, plugin, reason))
+
+
+def _blame_misspelt_kernels(ops: list[str], t: Target, report: Report) -> None:
+    """A name that is far from all others may be that of an operation which is not installed."""
+    for name in t.library.kernels.keys() - operations.keys():
+        for meant in get_close_matches(name.lower(), operations, 1, cutoff=0.8):
+            for kernel in t.kernels(name) if meant in ops else ():
+                reason = f"it offers a kernel for {name!r}, which never runs; is {meant!r} meant?"
+                report.failures.append(Failure(name, meant, kernel.plugin, reason))

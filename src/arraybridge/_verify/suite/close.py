@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-import arraybridge as ab
-
-from ..._proofs.precision import Host
+from ..._backends.registry import is_array
+from ..._layers.to import to
+from ..._proofs.verdict import Host
 
 # dtype -> (rtol, atol): a step of a half-precision type, some dozens of a wider one.
 _TOLERANCES = {
@@ -21,16 +21,24 @@ _TOLERANCES = {
 _PLAIN = (list, tuple, numbers.Number)
 
 
-def to_host(x: Any) -> Host:
+def to_host(x: object) -> Host:
     """Any target's array, a list or a number, as a NumPy array."""
     if isinstance(x, (np.generic, numbers.Number)):
         return np.asarray(x)
-    return np.asarray(ab.to(list(x) if isinstance(x, tuple) else x, "numpy"))
+    return np.asarray(to(list(x) if isinstance(x, tuple) else x, "numpy"))
+
+
+def _holds_arrays(x: object) -> bool:
+    items = x if isinstance(x, list | tuple) else ()
+    return any(
+        _holds_arrays(item) if isinstance(item, (*_PLAIN, np.generic)) else is_array(item)
+        for item in items
+    )
 
 
 def assert_close(
-    actual: Any,
-    expected: Any,
+    actual: object,
+    expected: object,
     *,
     rtol: float | None = None,
     atol: float | None = None,
@@ -41,7 +49,8 @@ def assert_close(
 
     The two may be on different targets. Shapes must be equal, and dtypes too unless
     ``check_dtype`` is false or one side is a list or a Python number, which has none. The default
-    tolerances are those of the less precise dtype; integers and booleans must be equal.
+    tolerances are those of the less precise dtype; integers and booleans must be equal. Lists and
+    tuples of arrays are compared array by array.
 
     >>> assert_close(np.float32([0.1, 0.2]), [0.1, 0.2])
     >>> assert_close(np.ones((2, 1)), np.ones(2))
@@ -51,6 +60,19 @@ def assert_close(
     __tracebackhide__ = True
     if not all(t is None or t >= 0 for t in (rtol, atol)):
         raise ValueError(f"assert_close: rtol={rtol} and atol={atol} must be None or at least 0")
+    if _holds_arrays(actual) or _holds_arrays(expected):
+        sides = [x if isinstance(x, list | tuple) else to_host(x) for x in (actual, expected)]
+        counts = [len(x) if getattr(x, "ndim", 1) else "no" for x in sides]
+        if counts[0] != counts[1]:
+            raise AssertionError("shapes differ: actual has {} items, expected {}".format(*counts))
+        for i, pair in enumerate(zip(*sides, strict=True)):
+            try:
+                assert_close(
+                    *pair, rtol=rtol, atol=atol, check_dtype=check_dtype, equal_nan=equal_nan
+                )
+            except AssertionError as fault:
+                raise AssertionError(f"item {i}: {fault}") from None
+        return
     got, want = to_host(actual), to_host(expected)
     if got.shape != want.shape:
         raise AssertionError(f"shapes differ: actual is {got.shape}, expected is {want.shape}")

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from .check import check, groups
-from .site import Gradient
+from .target import Gradient
 
 
 class BackendSuite:

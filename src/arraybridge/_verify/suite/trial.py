@@ -1,4 +1,4 @@
-"""Run one numeric case through the public call, each kernel and the portable body."""
+"""Run one case of an operation through the public call, each kernel and the portable body."""
 
 import math
 from collections.abc import Callable
@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import arraybridge as ab
-
 from ..._calls.observers import Call, observe
 from ..._calls.plan import PORTABLE
-from ..._proofs import Verdict
-from ..._proofs.precision import Host
-from .case import Arguments, Numeric, answer
-from .site import Site, require, silence
+from ..._proofs.proof import Arguments
+from ..._proofs.verdict import Host, Verdict, parts
+from .case import OperationCase, answer
+from .target import Target, require, silence
 
 PUBLIC = "public call"
 
@@ -38,10 +36,10 @@ def failed(error: Exception) -> Verdict:
     return Verdict(False, math.inf, reason=f"{kind}{error}")
 
 
-def checked(function: Callable[[], Any]) -> Call:
+def checked(function: Callable[[], object]) -> Call:
     """The first operation that a function calls, as its kernels would get it."""
 
-    def stop(call: Call, proceed: Any) -> Any:
+    def stop(call: Call, proceed: object) -> None:
         raise _Seen(call)
 
     try:
@@ -52,7 +50,12 @@ def checked(function: Callable[[], Any]) -> Call:
     raise AssertionError("the call reached no operation")
 
 
-def run_kernel(plugin: str, operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _run_candidate(call: Call, run: Callable[[], object]) -> Any:
+    result, view = run(), call.plan.result_view
+    return view(result) if view and result is not NotImplemented else result
+
+
+def run_kernel(plugin: str, operation: Callable[..., object], /, *args: Any, **kwargs: Any) -> Any:
     """Make a call with one plugin's kernel, or with ``"portable"``, whichever would come first.
 
     The result is ``NotImplemented`` if the kernel declines.
@@ -64,64 +67,83 @@ def run_kernel(plugin: str, operation: Callable[..., Any], /, *args: Any, **kwar
             f"run_kernel: {call.op} on {call.target} has no kernel from {plugin!r}; "
             f"there are {', '.join(kernels)}"
         )
-    return kernels[plugin]()
+    return _run_candidate(call, kernels[plugin])
 
 
-def trials(case: Numeric, site: Site, strict: bool) -> list[Trial]:
+def _bits(result: object) -> list[object]:
+    return [(x.shape, x.dtype, x.tobytes()) for x in parts(result)]
+
+
+def trials(case: OperationCase, target: Target, strict: bool) -> list[Trial]:
     """Judge each path that accepts the case. The public call comes last."""
     host = case.arguments()
-    placed = case.placed(site, host)
-    expected = cache(lambda strict: answer(case.op, case.dtype, host, strict=strict))
-    earlier: list[Host] = []
+    placed = case.placed(target, host)
+    expected = cache(lambda strict: answer(case.operation, case.dtype, host, strict=strict))
+    earlier: list[Host | tuple[Host, ...]] = []
     done: list[Trial] = []
 
-    def attempt(path: str, function: Callable[[], Any]) -> None:
+    def public() -> object:
+        return case.operation(*placed.args, **placed.kwargs)
+
+    def observed() -> object:
+        with observe(lambda call, proceed: proceed()):
+            return public()
+
+    def attempt(path: str, function: Callable[[], object]) -> None:
         try:
             with silence():
                 result = function()
                 if result is NotImplemented and path != PUBLIC:
                     return
-                got = site.get(result)
-            _check_memory(got, earlier, host, placed, site)
+                got = target.get_all(result)
+            _check_memory(got, earlier, host, placed, target)
             earlier.append(got)
-            verdict = expected(strict or path == PORTABLE).judge(got)
+            # A kernel whose own results vary, as atomic sums do, cannot be compared by its bits.
+            if path == PUBLIC and _bits(got) != _bits(target.get_all(observed())):
+                steady = all(_bits(got) == _bits(target.get_all(public())) for _ in range(8))
+                require(not steady, "the result differs when an observer is watching")
+            if path == PUBLIC and _bits(got) == _bits(earlier[0]):
+                verdict = done[0].verdict
+            else:
+                verdict = expected(strict or path == PORTABLE).judge(got)
         except Exception as error:
             verdict = failed(error)
-            if path == PORTABLE and done and np.dtype(case.dtype).kind in "iu":
-                # Several libraries have no integer product, and their kernel stands in for it.
-                done.append(Trial(path, Verdict(True), "a kernel stands in for integer matmul"))
-                return
-        done.append(Trial(path, verdict))
-
-    def public() -> Any:
-        return getattr(ab, case.op)(*placed.args, **placed.kwargs)
+        if path == PORTABLE and done and case.may_need_kernel and not verdict.ok:
+            done.append(Trial(path, Verdict(True), f"a kernel stands in for this {case.op}"))
+        else:
+            done.append(Trial(path, verdict))
 
     try:
-        candidates = checked(public).candidates
+        call = checked(public)
     except Exception as error:
         return [Trial(PUBLIC, failed(error))]
-    # A faulty kernel may spoil its arguments, and must not get the next one blamed.
-    for position in range(len(candidates)):
-        attempt(*checked(public).candidates[position])
+    for position, (path, _) in enumerate(call.candidates):
+        attempt(path, partial(_run_candidate, call, call.candidates[position][1]))
+        # A faulty kernel may spoil its arguments, and must not get the next one blamed.
         if done and not done[-1].verdict.ok:
-            placed = case.placed(site, host)
-    # Unobserved, the call takes its shortcuts. It would only repeat the failure of its kernel.
+            placed = case.placed(target, host)
+            call = checked(public)
+    # After a failure the public call would only repeat it.
     if done[0].verdict.ok:
         attempt(PUBLIC, public)
     return done
 
 
 def _check_memory(
-    got: Host, earlier: list[Host], host: Arguments, placed: Arguments, site: Site
+    got: object,
+    earlier: list[Host | tuple[Host, ...]],
+    host: Arguments,
+    placed: Arguments,
+    target: Target,
 ) -> None:
+    def shares(other: object) -> bool:
+        return any(np.may_share_memory(x, y) for x in parts(got) for y in parts(other))
+
     for position, (before, x) in enumerate(zip(host.arrays(), placed.arrays(), strict=True)):
-        now = site.backend.to_numpy(x)
+        now = target.backend.to_numpy(x)
         same = now.shape == before.shape and now.astype(before.dtype).tobytes() == before.tobytes()
         # A library may rewrite a NaN's bits on the way in.
         same = same or np.array_equal(now, before, equal_nan=True)
         require(same, f"input {position} was written to")
-        require(
-            not np.may_share_memory(got, now), f"the result shares memory with input {position}"
-        )
-    reused = any(np.may_share_memory(got, other) for other in earlier)
-    require(not reused, "the result shares memory with an earlier result")
+        require(not shares(now), f"the result shares memory with input {position}")
+    require(not any(map(shares, earlier)), "the result shares memory with an earlier result")

@@ -1,11 +1,7 @@
 """The rules that no reference can judge: types, places, errors and worked examples."""
 
-from ..case import Rule
-from . import layers, places, shapes, types, values
-from .book import BOOK
+from . import layers, places, shapes
+from .operations import operation_rules
+from .registry import other_rules
 
-__all__ = ["layers", "places", "rules", "shapes", "types", "values"]
-
-
-def rules() -> list[Rule]:
-    return list(BOOK)
+__all__ = ["layers", "operation_rules", "other_rules", "places", "shapes"]

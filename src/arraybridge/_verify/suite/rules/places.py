@@ -10,15 +10,18 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-import arraybridge as ab
-
+from ...._backends.targets import namespace, synchronize
 from ...._base.dtypes import COMPLEXES, FLOATS, NAMES
-from ...._proofs.precision import Host
+from ...._calls.shapes import ShapeError
+from ...._layers.checkpoint import load, save
+from ...._layers.to import to
+from ...._ops.activations import silu
+from ...._proofs.draw import Draw
+from ...._proofs.verdict import Host
 from ..case import Rule
-from ..draw import Draw
-from ..layouts import HOST_LAYOUTS, LAYOUTS, lay_out, repeated
-from ..site import Site, Skip, raises, require
-from .book import BOOK, rule
+from ..layouts import HOST_LAYOUTS, LAYOUTS, fitted, lay_out
+from ..target import Skip, Target, raises, require
+from .registry import RULES, rule
 
 
 def _sample(dtype: str) -> Host:
@@ -46,123 +49,123 @@ def scratch_file() -> Iterator[Path]:
         yield Path(folder, "arrays.safetensors")
 
 
-def _there_and_back(t: Site, dtype: str) -> None:
+def _there_and_back(t: Target, dtype: str) -> None:
     x = _sample(dtype)
     for host in (x, x[2, 2, ...], x[:0]):
-        there = ab.to(host, t.target)
+        there = to(host, t.name)
         _same_bits(t.get(there), host)
-        _same_bits(ab.to(there, "numpy"), host)
+        _same_bits(to(there, "numpy"), host)
 
 
-def _saved_and_loaded(t: Site, dtype: str) -> None:
+def _saved_and_loaded(t: Target, dtype: str) -> None:
     x = _sample(dtype)
     arrays = {"matrix": x, "no axes": x[2, 2, ...], "empty": x[:0]}
     with scratch_file() as path:
-        ab.save(path, {name: t.put(host) for name, host in arrays.items()})
-        loaded = ab.load(path, t.target)
+        save(path, {name: t.put(host) for name, host in arrays.items()})
+        loaded = load(path, t.name)
         for name, host in arrays.items():
             _same_bits(t.get(loaded[name]), host)
 
 
-def _layout_moves(t: Site, layout: str) -> None:
-    x = repeated(_sample("float32")[::-1]) if layout == "broadcast" else _sample("float32")
+def _layout_moves(t: Target, layout: str) -> None:
+    x = fitted(_sample("float32")[::-1].copy(), layout)
     if layout in HOST_LAYOUTS:
-        t.same(ab.to(HOST_LAYOUTS[layout](x), t.target), x)
+        t.same(to(HOST_LAYOUTS[layout](x), t.name), x)
     else:
-        t.same(ab.to(lay_out(Site("numpy"), x, layout), t.target), x)
-        _same_bits(np.asarray(ab.to(lay_out(t, x, layout), "numpy")), x)
+        t.same(to(lay_out(Target("numpy"), x, layout), t.name), x)
+        _same_bits(np.asarray(to(lay_out(t, x, layout), "numpy")), x)
 
 
-def _layout_saves(t: Site, layout: str) -> None:
-    x = repeated(_sample("float32")[::-1]) if layout == "broadcast" else _sample("float32")
+def _layout_saves(t: Target, layout: str) -> None:
+    x = fitted(_sample("float32")[::-1].copy(), layout)
     with scratch_file() as path:
-        ab.save(path, {"x": lay_out(t, x, layout)})
-        t.same(ab.load(path, t.target)["x"], x)
+        save(path, {"x": lay_out(t, x, layout)})
+        t.same(load(path, t.name)["x"], x)
 
 
 for _dtype in NAMES:
     _check = partial(_there_and_back, dtype=_dtype)
-    BOOK.append(Rule(op="to", name="the same bits come back", dtype=_dtype, check=_check))
+    RULES.append(Rule(op="to", name="the same bits come back", dtype=_dtype, check=_check))
 for _dtype in (name for name in NAMES if name not in COMPLEXES):
     _check = partial(_saved_and_loaded, dtype=_dtype)
-    BOOK.append(Rule(op="save", name="the same bits come back", dtype=_dtype, check=_check))
+    RULES.append(Rule(op="save", name="the same bits come back", dtype=_dtype, check=_check))
 for _layout in LAYOUTS:
-    BOOK.append(Rule(op="to", name=_layout, check=partial(_layout_moves, layout=_layout)))
-    BOOK.append(Rule(op="save", name=_layout, check=partial(_layout_saves, layout=_layout)))
+    RULES.append(Rule(op="to", name=_layout, check=partial(_layout_moves, layout=_layout)))
+    RULES.append(Rule(op="save", name=_layout, check=partial(_layout_saves, layout=_layout)))
 
 
 @rule("to")
-def another_library_gets_its_own_memory(t: Site) -> None:
-    if t.target == "numpy":
+def another_library_gets_its_own_memory(t: Target) -> None:
+    if t.name == "numpy":
         raise Skip("NumPy is the other library of this rule")
     host = np.zeros(1024, np.float32)
-    there = ab.to(host, t.target)
+    there = to(host, t.name)
     host += 1
     t.same(there, np.zeros(1024, np.float32))
-    back = ab.to(there, "numpy")
+    back = to(there, "numpy")
     back += 1
     t.same(there, np.zeros(1024, np.float32))
 
 
 @rule("to")
-def ids_keep_their_values(t: Site) -> None:
-    there = ab.to(np.array([[504, 3575]], np.int64), t.target)
-    require(ab.to(there, "python").tolist() == [[504, 3575]], f"the ids became {there}")
+def ids_keep_their_values(t: Target) -> None:
+    there = to(np.array([[504, 3575]], np.int64), t.name)
+    require(to(there, "python").tolist() == [[504, 3575]], f"the ids became {there}")
 
 
 @rule("to")
-def integers_narrow_only_if_they_fit(t: Site) -> None:
+def integers_narrow_only_if_they_fit(t: Target) -> None:
     big = np.array([2**40 + 1], np.int64)
     if "int64" in t.dtypes:
-        t.same(ab.to(big, t.target), big)
+        t.same(to(big, t.name), big)
     else:
         with raises((OverflowError, ValueError, TypeError), "int32"):
-            ab.to(big, t.target)
+            to(big, t.name)
 
 
 @rule("to")
-def a_missing_float_raises_with_the_way_out(t: Site) -> None:
+def a_missing_float_raises_with_the_way_out(t: Target) -> None:
     missing = [name for name in FLOATS if name not in t.dtypes]
     if not missing:
         raise Skip("the target has every floating dtype")
     for name in missing:
         with raises(TypeError, name, "float32"):
-            ab.to(np.ones(2, name), t.target)
+            to(np.ones(2, name), t.name)
         with raises(TypeError, name, "float32"):
-            ab.to([1.0], t.target, dtype=name)
-        t.same(ab.to(np.ones(2, name), t.target, dtype="float32"), [1, 1])
+            to([1.0], t.name, dtype=name)
+        t.same(to(np.ones(2, name), t.name, dtype="float32"), [1, 1])
 
 
 @rule("to")
-def lists_keep_their_kind(t: Site) -> None:
-    t.same(ab.to([[0.5, 2]], t.target), [[0.5, 2]], t.widest)
-    t.same(ab.to([True], t.target), [True], "bool")
-    t.same(ab.to([1, 2], t.target), [1, 2], "int64" if "int64" in t.dtypes else "int32")
-    with raises(ab.ShapeError, "1"):
-        ab.to([[0.0, 0.0], [0.0]], t.target)
+def lists_keep_their_kind(t: Target) -> None:
+    t.same(to([[0.5, 2]], t.name), [[0.5, 2]], t.widest)
+    t.same(to([True], t.name), [True], "bool")
+    t.same(to([1, 2], t.name), [1, 2], "int64" if "int64" in t.dtypes else "int32")
+    with raises(ShapeError, "1"):
+        to([[0.0, 0.0], [0.0]], t.name)
 
 
 @rule("to")
-def dtype_converts_floats_only_in_a_container(t: Site) -> None:
+def dtype_converts_floats_only_in_a_container(t: Target) -> None:
     given: Any = {"x": np.array([0.1]), "ids": (np.array([7], np.int32),)}
-    moved = ab.to(given, t.target, dtype="float32")
+    moved = to(given, t.name, dtype="float32")
     t.same(moved["x"], [0.1])
     t.same(moved["ids"][0], [7], "int32")
     require(given["x"].dtype == np.float64, "the argument was changed")
 
 
 @rule("to")
-def synchronize_and_namespace_work(t: Site) -> None:
-    x = ab.silu(t.put([0, 0]))
-    ab.synchronize(t.target)
+def synchronize_and_namespace_work(t: Target) -> None:
+    x = silu(t.put([0, 0]))
+    synchronize(t.name)
     t.same(t.backend.finish(x), [0, 0])
-    t.same(ab.namespace(x).reshape(x, (1, 2)), [[0, 0]])
+    t.same(namespace(x).reshape(x, (1, 2)), [[0, 0]])
 
 
 @rule("save")
-def a_failed_save_leaves_the_old_file(t: Site) -> None:
+def a_failed_save_leaves_the_old_file(t: Target) -> None:
     with scratch_file() as path:
-        ab.save(path, {"x": t.put([1, 2])})
+        save(path, {"x": t.put([1, 2])})
         with raises((TypeError, ValueError)):
-            ab.save(path, {"x": t.put([3, 4]), "y": np.array(["text"])})
-        t.same(ab.load(path, t.target)["x"], [1, 2])
+            save(path, {"x": t.put([3, 4]), "y": np.array(["text"])})
+        t.same(load(path, t.name)["x"], [1, 2])

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..._proofs.precision import Host
+from .verdict import Host
 
 
 class Draw:
@@ -24,7 +24,7 @@ class Draw:
         values: Any = self.rng.standard_normal(shape)
         if dtype.kind == "c":
             values = values + 1j * self.rng.standard_normal(shape)
-        return np.asarray(values * scale + mean).astype(dtype)
+        return np.asarray(values * scale + mean).astype(dtype, copy=False)
 
     def within(self, limit: float, *shape: int) -> Host:
         """Values spread evenly up to ``limit`` either way, or up to the dtype's largest."""

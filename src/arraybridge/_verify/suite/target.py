@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-import arraybridge as ab
-
-from ..._backends.registry import LIST_BACKEND
-from ..._backends.targets import resolve
+from ..._backends.kernel import Kernel
+from ..._backends.registry import LIST_BACKEND, is_array
+from ..._backends.targets import resolve, target_of
 from ..._base.dtypes import FLOATS, widest
-from ..._proofs.precision import Host
+from ..._base.types import Array
+from ..._layers.to import to
+from ..._proofs.proof import Arguments
+from ..._proofs.verdict import Host
 from .close import assert_close
 
-Gradient = Callable[[Callable[[Any], Any], Any], Any]
+Gradient = Callable[[Callable[[Any], Any], Any], Array]
 """Gets a function with a scalar result and an array, and gives the gradient there."""
 
 _UNRELATED = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ResourceWarning)
@@ -25,12 +27,12 @@ class Skip(NotImplementedError):
     """A case does not apply to a target. asv takes its base class for a skip too."""
 
 
-class Site:
+class Target:
     """A target that is present, with the steps that cases share."""
 
     def __init__(self, target: str, gradient: Gradient | None = None) -> None:
         place = resolve(target)
-        self.target, self.library, self.gradient = place.target, place.library, gradient
+        self.name, self.library, self.gradient = place.target, place.library, gradient
         self.backend, self.xp, self.dtypes = place.library.backend, place.library.xp, place.dtypes
         self.slow = place.library.name == LIST_BACKEND
         self.widest = widest(FLOATS, self.dtypes)
@@ -40,30 +42,47 @@ class Site:
             if dtype not in self.dtypes:
                 raise Skip(f"the target has no {dtype}")
 
-    def put(self, values: Any, dtype: str | None = None) -> Any:
+    def put(self, values: object, dtype: str | None = None) -> Array:
         """A copy on the target. Lists become float32 unless ``dtype`` says otherwise."""
         host = np.array(values, dtype or getattr(values, "dtype", "float32"))
         self.need(host.dtype.name)
-        return ab.to(host, self.target)
+        return to(host, self.name)
 
     def get(self, x: Any) -> Host:
         """A result on the host, once it is known to be an array on this target."""
-        require(ab.is_array(x), f"the result is a {type(x).__name__}, not an array")
-        require(ab.target_of(x) == self.target, f"the result is on {ab.target_of(x)}")
+        require(is_array(x), f"the result is a {type(x).__name__}, not an array")
+        require(target_of(x) == self.name, f"the result is on {target_of(x)}")
         return self.backend.to_numpy(x)
 
-    def same(self, x: Any, values: Any, dtype: str | None = None, rtol: float | None = 0) -> None:
+    def put_all(self, host: Arguments) -> Arguments:
+        return host.map(lambda _, x: self.put(x))
+
+    def get_all(self, result: object) -> Host | tuple[Host, ...]:
+        return tuple(map(self.get, result)) if isinstance(result, tuple) else self.get(result)
+
+    def waiting(self, run: Callable[[], Any]) -> Callable[[], Any]:
+        """A function that makes a call, and waits until its result is computed."""
+        finish = self.backend.finish
+        return lambda: tuple(map(finish, x)) if isinstance(x := run(), tuple) else finish(x)
+
+    def kernels(self, op: str) -> list[Kernel]:
+        """The kernels that are meant to run here."""
+        return [kernel for kernel in self.library.kernels.get(op, ()) if kernel.serves(self.name)]
+
+    def same(
+        self, x: Any, values: object, dtype: str | None = None, rtol: float | None = 0
+    ) -> None:
         """Check a result's place, shape, dtype and values: exactly, unless ``rtol`` is given."""
         __tracebackhide__ = True
         expected = np.array(values, dtype or getattr(values, "dtype", "float32"))
         assert_close(self.get(x), expected, rtol=rtol, atol=0 if rtol == 0 else None)
 
-    def close(self, x: Any, values: Any, dtype: str | None = None) -> None:
+    def close(self, x: Any, values: object, dtype: str | None = None) -> None:
         __tracebackhide__ = True
         self.same(x, values, dtype, rtol=None)
 
 
-def require(condition: Any, complaint: str) -> None:
+def require(condition: object, complaint: str) -> None:
     """An assertion that ``python -O`` keeps."""
     __tracebackhide__ = True
     if not condition:
