@@ -40,7 +40,7 @@ def expect(
     proof = proof_of(operation)
     if not args:  # every argument by its name, as a recording holds them
         args, kwargs = operation.from_names(kwargs)
-    operands, settings = operation.split(*args, **kwargs)
+    operands, settings, _ = operation.split(*args, **kwargs)
     roles = operation.roles(len(operands)).values()
     # Beside floats, integers and masks whose role was not declared stay as they are.
     meet = [

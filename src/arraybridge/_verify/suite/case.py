@@ -122,7 +122,7 @@ def answer(
     if proof_of(operation).expected:
         return expect(operation, *host, strict, dtype)
     # The body, and a reference that stands for it, get the arguments as the checks leave them.
-    operands, settings = operation.split(*host.args, **host.kwargs)
+    operands, settings, _ = operation.split(*host.args, **host.kwargs)
     plan = Plan(operation, library_named("numpy"), operands, settings)
     expected = expect(
         operation, *operation.join(plan.viewed(operands), plan.settings), strict, dtype

@@ -53,7 +53,7 @@ def _works(operation: Operation[..., Any], build: Builder, size: tuple[int, int]
     """Whether the checks accept the call, and the body gives no NaN for it."""
     with contextlib.suppress(Exception):  # a body refuses a shape in any way that it likes
         args, kwargs = build(Draw("general", "float32"), *size)
-        operands, settings = operation.split(*args, **kwargs)
+        operands, settings, _ = operation.split(*args, **kwargs)
         plan = Plan(operation, library_named("numpy"), operands, settings)
         result = plan.candidates[-1].run(*plan.viewed(operands))
         return not any(np.isnan(x).any() for x in parts(result))

@@ -29,7 +29,7 @@ class Usual:
         self.case, self.operation = case, case.operation
         self.host = case.arguments()
         positions = self.host.map(lambda i, _: i)
-        operands, _ = self.operation.split(*positions.args, **positions.kwargs)
+        operands, _, _ = self.operation.split(*positions.args, **positions.kwargs)
         roles = zip(operands, self.operation.roles(len(operands)).values(), strict=True)
         self.roles = {i: role.name for i, role in roles if isinstance(i, int)}
         """By the position of each array."""
