@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..._calls.observers import unobserved
-from ..._proofs import Expected, Verdict, expect
+from ..._proofs import Expected, ExpectedTuple, Verdict, expect
 from ..recordings.capture import Capture, parts
 
 DRIFT = "drift"
@@ -118,16 +117,15 @@ class Row:
             self.failures.append(failure)
 
 
-def reference(call: Capture) -> Expected:
-    with unobserved():
-        return expect(call.operation.name, *call.operation.from_names(call.settings | call.arrays))
+def reference(call: Capture) -> Expected | ExpectedTuple:
+    return expect(call.operation, *call.operation.from_names(call.settings | call.arrays))
 
 
 @np.errstate(all="ignore")
-def judge(number: int, call: Capture, expected: Expected) -> Step:
+def judge(number: int, call: Capture, expected: Expected | ExpectedTuple) -> Step:
     fault = Verdict(False, np.inf, reason=call.fault)
     verdict = fault if call.fault else expected.judge(call.result)
-    due = (expected,)
+    due = expected.parts
     results = parts(call.result)
     return Step(
         number, call.target, call.operation.name, call.kernel, call.layer, call.location,
