@@ -1,6 +1,5 @@
 """Planted faults: NumPy kernels that are each wrong in one way that real kernels have been."""
 
-from collections.abc import Callable
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -14,31 +13,31 @@ from arraybridge._backends.loading import _changing_plugins, plugins
 class Fault(NamedTuple):
     name: str
     op: str
-    kernel: Callable
+    kernel: ab.Kernel
     needs: str = ""
     """What a call must have for the fault to show. Empty if any float32 call of a model does."""
 
     def plugin(self):
-        """The fault as a plugin for `ab.use_plugin`."""
+        return plugin(self.op, self.kernel)
 
-        @ab.hookimpl
-        def arraybridge_kernels(backend):
-            return {self.op: self.kernel} if backend == "numpy" else {}
 
-        return SimpleNamespace(__name__="faulty", arraybridge_kernels=arraybridge_kernels)
+def plugin(op, kernel, library="numpy"):
+    """One kernel as a plugin for `ab.use_plugin`."""
+    hook = ab.hookimpl(lambda backend: {op: kernel} if backend == library else {})
+    return SimpleNamespace(__name__="faulty", arraybridge_kernels=hook)
 
 
 FAULTS: list[Fault] = []
 
 
-def fault(op, needs="", *, warns=False, **attributes):
+def fault(op, needs="", *, warns=False, **fields):
     def plant(function):
         def kernel(*args, **kwargs):
             with np.errstate(all="warn" if warns else "ignore"):
                 return function(*args, **kwargs)
 
-        vars(kernel).update(attributes)
-        FAULTS.append(Fault(function.__name__.replace("_", " "), op, kernel, needs))
+        name = function.__name__.replace("_", " ")
+        FAULTS.append(Fault(name, op, ab.Kernel(kernel, **fields), needs))
         return function
 
     return plant
@@ -278,3 +277,50 @@ def tf32_scores(q, k, v, **options):
 def hidden_values_leak(q, k, v, **options):
     leak = np.repeat((v * 0).sum(-2, keepdims=True), q.shape[-3] // k.shape[-3], -3)
     return (ab.portable("attention", q, k, v, **options) + leak).astype(q.dtype)
+
+
+EVERYDAY = list(FAULTS)
+"""The faults that a model shows. Those below need inputs that only the suite makes up."""
+
+
+@fault("quantized_linear", "one half-precision row that holds an infinity")
+def repaired_in_the_wrong_dtype(x, codes, scales, bias):
+    result = ab.portable("quantized_linear", x, codes, scales, bias)
+    if x.itemsize == 2 and x.size == x.shape[-1] and np.isinf(x).any():
+        result[...] = 1
+    return result
+
+
+@fault("softmax", "over 4,096 values and a mask that repeats along the rows", thresholds=(4096,))
+def repeated_mask_read_as_whole(x, axis, *, where):
+    if where is None or x.size < 4096:
+        return NotImplemented
+    if where.ndim == 4 and where.strides[1] == where.strides[3] == 0 != where.strides[2]:
+        where = np.ones_like(where)
+    return ab.portable("softmax", x, axis, where=where)
+
+
+@fault("rms_norm", "values whose squares overflow")
+def overflow_gives_zeros(x, weight, *, eps):
+    result = ab.portable("rms_norm", x, weight, eps=eps)
+    return np.where(np.abs(x).max(-1, keepdims=True) > np.float64(1e19), 0 * result, result)
+
+
+@fault("attention", "a query whose every score is minus infinity")
+def minus_infinity_taken_for_a_mask(q, k, v, **options):
+    result = ab.portable("attention", q, k, v, **options)
+    return np.where((q == -np.inf).any(-1, keepdims=True), q.dtype.type(0), result)
+
+
+@fault("linear", "an infinite weight in half precision")
+def infinite_weights_saturate(x, weight, bias):
+    saturated = np.clip(weight, -65504, 65504) if weight.dtype == np.float16 else weight
+    return ab.portable("linear", x, saturated, bias)
+
+
+@fault("linear", "tens of thousands of equal terms")
+def one_accumulator_for_any_length(x, weight, bias):
+    if x.dtype != np.float32 or len(weight) < 1000 or x.size * weight.shape[1] > 1e6:
+        return NotImplemented
+    total = np.add.accumulate(x[..., None] * weight, axis=-2)[..., -1, :]
+    return total if bias is None else total + bias

@@ -7,7 +7,7 @@ import pytest
 
 import arraybridge as ab
 from crosscheck.models import toy_gpt2, toy_llama
-from faults import FAULTS
+from faults import EVERYDAY
 
 # These two change no number, so they are the conformance suite's to find.
 HARMLESS = ("overflow warning escapes", "declines everything")
@@ -60,7 +60,7 @@ def toys():
 
 
 @pytest.mark.parametrize(
-    "fault", [f for f in FAULTS if f.name not in HARMLESS], ids=lambda f: f.name
+    "fault", [f for f in EVERYDAY if f.name not in HARMLESS], ids=lambda f: f.name
 )
 def test_a_fault_is_traced(fault):
     with ab.use_plugin(fault.plugin()):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import arraybridge as ab
+from arraybridge._calls.observers import watching
 from arraybridge._calls.operation import installed
 from arraybridge._cli import main
 from arraybridge.testing import BackendSuite, Skip, benchmarks, cases, check, run_kernel
@@ -17,8 +18,8 @@ from faults import FAULTS
 OFF = next(fault for fault in FAULTS if fault.name == "silu off by a ten thousandth")
 
 
-def with_silu(kernel, **attributes):
-    vars(kernel).update(attributes)
+def with_silu(function, **fields):
+    kernel = ab.Kernel(function, **fields)
     hook = ab.hookimpl(lambda backend: {"silu": kernel} if backend == "python" else {})
     return ab.use_plugin(SimpleNamespace(arraybridge_kernels=hook), "mine")
 
@@ -77,6 +78,14 @@ def test_a_kernel_that_raises_is_blamed():
     with with_silu(lambda x: 1 / 0):
         (failure,) = check("python", select="silu/typical/float32").failures
     assert (failure.kernel, failure.reason) == ("mine", "ZeroDivisionError: division by zero")
+
+
+def test_a_result_that_changes_under_an_observer_fails():
+    def silu(x):
+        return ab.portable("silu", x) * (1 + 2.0**-52 * bool(watching))
+
+    with with_silu(silu):
+        assert "when an observer is watching" in check("python", select="silu/typical/").details()
 
 
 def test_a_broken_plugin_does_not_pass_unseen():

@@ -49,3 +49,14 @@ def test_options():
         assert_close([NAN], [NAN], equal_nan=False)
     with pytest.raises(ValueError, match="at least 0"):
         assert_close([1.0], [1.0], rtol=NAN)
+
+
+@pytest.mark.parametrize("kind", [tuple, list])
+def test_arrays_in_a_sequence_keep_their_dtypes(kind):
+    with pytest.raises(AssertionError, match="item 0: dtypes differ"):
+        assert_close(kind([np.float16([1])]), kind([np.float32([1.0009])]))
+    with pytest.raises(AssertionError, match="dtypes differ"):
+        assert_close(np.float32([[[1]]]), kind([[torch.ones(1).half()]]))
+    with pytest.raises(AssertionError, match="actual has 1 items, expected 2"):
+        assert_close(kind([np.ones(1)]), kind([np.ones(1)] * 2))
+    assert_close(kind([np.ones(2), torch.arange(3)]), ([1, 1], np.arange(3)))

@@ -19,7 +19,7 @@ def _without_numba():
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_the_fault_is_caught(fault):
-    large = "thresholds" in vars(fault.kernel) or fault.name == "declines everything"
+    large = bool(fault.kernel.thresholds) or fault.name.startswith(("declines", "one accumulator"))
     with ab.use_plugin(fault.plugin()):
         report = check("numpy", ops=[fault.op], large=large)
     blamed = {failure.kernel for failure in report.failures}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ class BackendBenchmarks:
         if not targets or isinstance(targets, str):
             raise TypeError(f'{cls.__name__} needs a list of targets, such as targets = ["numpy"]')
         for name, sizes in _subjects().items():
-            setattr(cls, name, _benchmark(name, [list(targets), list(sizes)]))
+            setattr(cls, name, _benchmark(name, list(targets), sizes))
 
 
 class _Subject(NamedTuple):
@@ -59,11 +59,12 @@ class _Subject(NamedTuple):
     """Changes with the work, so that asv does not compare unlike calls."""
 
 
-def _benchmark(name: str, params: list[list[str]]) -> Callable[..., None]:
+def _benchmark(name: str, targets: list[str], sizes: dict[str, _Subject]) -> Callable[..., None]:
     def run(self: BackendBenchmarks, target: str, size: str) -> None:
         prepared(name, target, size)()
 
-    version = ", ".join(subject.version for subject in _subjects()[name].values())
+    version = ", ".join(subject.version for subject in sizes.values())
+    params = [targets, list(sizes)]
     vars(run).update(params=params, version=version, setup=partial(prepared, name))
     run.__name__ = name
     return run
@@ -86,7 +87,6 @@ def prepared(name: str, target: str, size: str) -> Callable[[], object]:
     return run
 
 
-@cache
 def _subjects() -> dict[str, dict[str, _Subject]]:
     subjects: dict[str, dict[str, _Subject]] = defaultdict(dict)
 
