@@ -6,55 +6,90 @@ inputs are made harmless first.
 
 import math
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.backends import cuda as switches  # `sdpa_kernel` sets these for every device
+from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.nn import functional
 
 import arraybridge as ab
 
-from .modes import HALVES, needs_gradient, readable, transformed, without_autocast
+from .attention_gradient import Gradient
+from .modes import (
+    autocast_dtype,
+    needs_gradient,
+    readable,
+    transformed,
+    widened,
+    without_autocast,
+)
 
 _MASK_AT_ONCE = 1 << 22
 _FEWEST_QUERIES = 256
 """A causal mask that must be written out is made for a block of queries at a time."""
-_WIDEST_VECTOR = 64
-"""torch's maximum of a row skips NaN in what is left over after whole vectors."""
 
 
-@without_autocast
 def attention(
     q: Tensor, k: Tensor, v: Tensor, *, mask: Tensor | None, causal: bool, scale: float
 ) -> Tensor:
-    result = None
-    # The fused kernels scale the -inf of a hidden score, and have no rules for most transforms.
-    if scale > 1e-30 and not transformed():
-        # In half precision they round each probability before they use it.
-        wide = (q.float(), k.float(), v.float()) if q.dtype in HALVES else (q, k, v)
-        result = (_aligned if q.ndim == 4 else _any_rank)(*wide, mask, causal, scale)
-    if result is None:
+    if (narrow := autocast_dtype(q)) is not None:
+        with without_autocast(q):
+            return _attention(q.to(narrow), k.to(narrow), v.to(narrow), mask, causal, scale)
+    # In half precision the fused kernels round each probability before they use it.
+    if q.dtype.itemsize > 2 or _only_half_kernels(q):
+        return _attention(q, k, v, mask, causal, scale)
+    return _attention(widened(q), widened(k), widened(v), mask, causal, scale).to(q.dtype)
+
+
+def _only_half_kernels(q: Tensor) -> bool:
+    """Whether ``sdpa_kernel`` has turned off every kernel that takes float32."""
+    return q.is_cuda and not (switches.math_sdp_enabled() or switches.mem_efficient_sdp_enabled())
+
+
+def _attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor:
+    if transformed():  # the fused kernels have no rules for most transforms
         return ab.portable("attention", q, k, v, mask=mask, causal=causal, scale=scale)
-    return result if result.dtype is q.dtype else result.to(q.dtype)
+    result = None
+    if scale > 1e-30:  # they scale the -inf of a hidden score
+        result = (_aligned if q.ndim == 4 else _any_rank)(q, k, v, mask, causal, scale)
+    if result is None:
+        values = q.detach(), k.detach(), v.detach()
+        inputs = values if readable(q) else (q, k, v)  # an exported graph drops `Gradient`
+        result = ab.portable("attention", *inputs, mask=mask, causal=causal, scale=scale)
+    if not needs_gradient(q, k, v):
+        return result
+    if is_dynamo_compiling() and not is_exporting():
+        # A compiled graph cannot pass over the fused backward pass, or take one tensor twice.
+        result, k, v = result.detach(), k.view_as(k), v.view_as(v)
+    return Gradient.apply(result, q, k, v, mask, causal, scale)
 
 
-def _any_rank(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: float) -> Any:
+def _any_rank(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor | None:
     """The kernels take exactly one batch axis."""
     lead = q.shape[:-3]
-    if mask is not None and math.prod(mask.shape[:-3]) != 1:
-        mask = mask.expand(*lead, -1, -1, -1)
-    q, k, v, mask = [None if x is None else x.reshape(-1, *x.shape[-3:]) for x in (q, k, v, mask)]
+    if mask is not None:
+        if math.prod(mask.shape[:-3]) != 1:
+            mask = mask.expand(*lead, -1, -1, -1)
+        mask = mask.reshape(-1, *mask.shape[-3:])
+    q, k, v = [x.reshape(-1, *x.shape[-3:]) for x in (q, k, v)]
     result = _aligned(q, k, v, mask, causal, scale)
     return None if result is None else result.reshape(*lead, *result.shape[1:])
 
 
-def _aligned(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: float) -> Any:
+def _aligned(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor | None:
     """Line the last query up with the last key, where torch lines up the first.
 
     Here and below, None stands for a result that cannot be trusted.
     """
     queries, keys = q.shape[2], k.shape[2]
-    fused = _checked if readable(q) else _shielded
+    fused = _checked if readable(q) and switches.flash_sdp_enabled() else _shielded
     if not causal or queries == 1:
         return fused(q, k, v, mask, False, scale)
     if queries == keys and (mask is None or fused is _checked):
@@ -62,7 +97,7 @@ def _aligned(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: fl
     if mask is not None:
         mask = mask.expand(-1, -1, queries, keys)
 
-    def block(start: int, stop: int) -> Any:
+    def block(start: int, stop: int) -> Tensor | None:
         seen = max(stop + keys - queries, 1)
         last = torch.arange(start, stop, device=q.device)[:, None] + (keys - queries)
         visible = (torch.arange(seen, device=q.device) <= last)[None, None]
@@ -74,29 +109,29 @@ def _aligned(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: fl
         return block(0, queries)
     step = max(_MASK_AT_ONCE // keys, _FEWEST_QUERIES)
     blocks = [block(start, min(start + step, queries)) for start in range(0, queries, step)]
-    return None if any(part is None for part in blocks) else torch.cat(blocks, 2)
+    trusted = [part for part in blocks if part is not None]
+    return torch.cat(trusted, 2) if len(trusted) == len(blocks) else None
 
 
-def _checked(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: float) -> Any:
+def _checked(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor | None:
     """The CPU kernel itself, which also gives each query's log-sum-exp."""
     wanted = v.shape[3]
     width = max(q.shape[3], wanted)
     q, k, v = _as_rows(q, width), _as_rows(k, width), _as_rows(v, width)
-    bias = None
-    if mask is not None:
-        # A hidden key can spoil the gradient and leave the result alone.
-        if needs_gradient(q, k, v) and not _moderate(k, v):
-            return None
-        bias = torch.where(mask, *_shown_and_hidden(q.dtype)).contiguous()
+    bias = None if mask is None else torch.where(mask, *_shown_and_hidden(q.dtype)).contiguous()
     result, totals = torch._scaled_dot_product_flash_attention_for_cpu(
         q, k, v, 0.0, causal, attn_mask=bias, scale=scale
     )
     # A hidden NaN leaks into the result.
     if (causal or mask is not None) and math.isnan(result.max().item()):
         return None
-    # A query whose scores are all NaN can pass for one that sees nothing, whose total is zero.
-    missable = mask is not None or k.shape[2] < _WIDEST_VECTOR
-    if missable and totals.count_nonzero().item() < totals.numel() and not _moderate(q, k):
+    # A query whose scores are all NaN or -inf can pass for one that sees nothing, whose total is
+    # zero. The logarithm shows that, and any total that is not finite.
+    if not math.isfinite(totals.abs().log_().sum().item()) and (
+        _huge(q, scale).any() or _huge(k, scale).any()
+    ):
         return None
     return result if width == wanted else result[..., :wanted]
 
@@ -114,34 +149,33 @@ def _as_rows(x: Tensor, width: int) -> Tensor:
     return functional.pad(x, (0, missing)).clone(memory_format=torch.contiguous_format)
 
 
-def _moderate(a: Tensor, b: Tensor) -> bool:
-    """Whether all values are finite, and so small that no product of two overflows."""
-    return math.isfinite(_size(a).item() + _size(b).item())
+def _huge(x: Tensor, scale: float = 1.0) -> Tensor:
+    """Mark the rows that are not finite, or so long that the score of two could overflow."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    lengths = torch.linalg.vector_norm(x.detach(), dim=-1, keepdim=True, dtype=wide)
+    return ~(lengths < (torch.finfo(wide).max / max(2 * scale, 2.0)) ** 0.5)
 
 
-def _size(x: Tensor, axis: int | None = None) -> Tensor:
-    return torch.linalg.vector_norm(x.detach(), dim=axis, keepdim=True)
-
-
-def _shielded(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: float) -> Tensor:
+def _shielded(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor:
     """Take out the keys that could leak, and put NaN into the results of the queries they reach."""
     group = q.shape[1] // k.shape[1]
-    spoiled = ~_size(q, -1).isfinite()
-    # A lone NaN key is the same case as a NaN query, so with few keys look at them as well.
-    if causal or mask is not None or k.shape[2] < _WIDEST_VECTOR:
-        bad = ~(_size(k, -1) + _size(v, -1)).isfinite()
+    spoiled, bad = _huge(q, scale), _huge(k, scale)
+    if causal or mask is not None:
+        bad = bad | _huge(v)
         k, v = k.masked_fill(bad, 0.0), v.masked_fill(bad, 0.0)
-        bad = bad.repeat_interleave(group, 1)
-        if causal:
-            spoiled = spoiled | (bad.cumsum(2) > 0)
-        elif mask is None:
-            spoiled = spoiled | bad.any(2, keepdim=True)
-        else:
-            spoiled = spoiled | (bad.mT & mask).any(3, keepdim=True)
+    bad = bad.repeat_interleave(group, 1)
+    if causal:
+        spoiled = spoiled | (bad.cumsum(2) > 0)
+    elif mask is None:
+        spoiled = spoiled | bad.any(2, keepdim=True)
+    else:
+        spoiled = spoiled | (bad.mT & mask).any(3, keepdim=True)
     if mask is not None:
         # Not every kernel gives zeros, or a finite gradient, for a query that sees nothing.
         blind = ~mask.any(3, keepdim=True)
-        mask = (mask | blind).expand(-1, -1, -1, k.shape[2])
+        q, mask = q.masked_fill(blind, 0.0), (mask | blind).expand(-1, -1, -1, k.shape[2])
     # In float32, only CUDA's kernel with quadratic memory takes grouped heads. Queries that share
     # keys and a mask can pass for one head's; otherwise the keys are repeated.
     if not causal and (mask is None or mask.shape[1:3] == (1, 1)):

@@ -3,7 +3,6 @@
 torch has no public test for most of these, so every use of its private state is in this file.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 HALVES = (torch.float16, torch.bfloat16)
+_NARROWED = (*HALVES, torch.float32)
 PLAIN = (Tensor, torch.nn.Parameter)
 
 _in_functorch = torch._C._are_functorch_transforms_active
@@ -97,18 +97,18 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return False
 
 
-def without_autocast(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep autocast from narrowing a kernel's products: the operands alone decide the dtype."""
+def autocast_dtype(x: Tensor) -> torch.dtype | None:
+    """The dtype to which autocast narrows a product of ``x``, if it does."""
+    # The test for any device leaves MPS out.
+    if (any_autocast() or x.is_mps) and x.dtype in _NARROWED and not x.is_meta:
+        kind = x.device.type
+        return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+    return None
 
-    @functools.wraps(kernel)
-    def run(x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        # The test for any device leaves MPS out.
-        if (any_autocast() or x.is_mps) and not x.is_meta:
-            with torch.autocast(x.device.type, enabled=False):
-                return kernel(x, *args, **kwargs)
-        return kernel(x, *args, **kwargs)
 
-    return run
+def without_autocast(x: Tensor) -> torch.autocast:
+    """A block in which a kernel whose operands are narrowed chooses the dtypes of its own steps."""
+    return torch.autocast(x.device.type, enabled=False)
 
 
 def onednn_halves() -> tuple[torch.dtype, ...]:

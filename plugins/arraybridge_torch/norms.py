@@ -11,14 +11,17 @@ import arraybridge as ab
 from .modes import HALVES, eager, needs_gradient, readable, widened
 from .sums import LONGEST_IN_LANES
 
-_LEAST_EPS = 1e-30
-"""With a smaller eps, squares that underflow could matter."""
+_LEAST_EPS, _MOST_EPS = 1e-30, 1.0
+"""With a smaller eps, squares that underflow could matter. A larger would show in a shrunk row."""
+_LARGEST_EXPONENT = 30
+"""Rows are shrunk to below 2**30, where neither their squares nor a gradient's cubes overflow."""
 _FURTHEST_MEAN = 16
 """In standard deviations. Beyond it, the rounding of the mean shows in the result."""
 
 
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float) -> Any:
-    if eps < _LEAST_EPS:
+    # MPS takes a variance under 1e-6 for zero (pytorch#190491).
+    if x.is_mps or not _LEAST_EPS <= eps <= _MOST_EPS:
         return NotImplemented
     width = x.shape[-1:]
     if readable(x):
@@ -31,11 +34,20 @@ def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: fl
         if not suspect and _near_zero(mean, scale, most.item()):
             return result
     elif x.is_cuda and eager(x):
-        # One more pass would double the time. Autocast widens the result.
-        return torch.layer_norm(x, width, weight, bias, eps).to(x.dtype)
+        # Its kernel needs no shift to stay in bounds. Autocast widens the result.
+        return torch.layer_norm(_shrunk(x), width, weight, bias, eps).to(x.dtype)
+    # Differences from one entry are exact where a row lies far from zero; halves cannot overflow.
     wide = widened(x)
-    shifted = wide - wide.detach()[..., :1]  # exact where the row lies far from zero
-    return torch.layer_norm(shifted, width, widened(weight), widened(bias), eps).to(x.dtype)
+    shifted = _shrunk(torch.add(wide.detach()[..., :1] * -0.5, wide, alpha=0.5))
+    return torch.layer_norm(shifted, width, widened(weight), widened(bias), eps / 4).to(x.dtype)
+
+
+def _shrunk(x: Tensor) -> Tensor:
+    """Scale huge rows down by a power of two. Their squares would overflow, and give zeros."""
+    if x.dtype is torch.float16:
+        return x
+    largest = torch.linalg.vector_norm(x.detach(), math.inf, -1, keepdim=True)
+    return x * (_LARGEST_EXPONENT - largest.log2().ceil()).clamp(max=0).exp2()
 
 
 def _near_zero(mean: Tensor, scale: Tensor, largest_scale: float) -> bool:
@@ -46,15 +58,15 @@ def _near_zero(mean: Tensor, scale: Tensor, largest_scale: float) -> bool:
 
 
 def rms_norm(x: Tensor, weight: Tensor | None, *, eps: float) -> Any:
-    if eps < _LEAST_EPS:
+    if not _LEAST_EPS <= eps <= _MOST_EPS:
         return NotImplemented
     width = x.shape[-1]
     if x.is_cuda:
-        return torch.rms_norm(x, (width,), weight, eps).to(x.dtype)
+        return torch.rms_norm(_shrunk(x), (width,), weight, eps).to(x.dtype)
     if x.dtype in HALVES:
         return rms_norm(x.float(), widened(weight), eps=eps).to(x.dtype)
     if not readable(x):
-        return torch.rms_norm(x, (width,), weight, eps)
+        return torch.rms_norm(_shrunk(x), (width,), weight, eps)
 
     # On the CPU torch's own is not fused, and these steps take fewer passes.
     recorded = needs_gradient(x, weight)

@@ -7,22 +7,38 @@ from torch import Tensor
 
 import arraybridge as ab
 
-from .modes import HALVES, onednn_halves, transformed, widened, without_autocast
+from .modes import (
+    HALVES,
+    autocast_dtype,
+    needs_gradient,
+    onednn_halves,
+    transformed,
+    widened,
+    without_autocast,
+)
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _PRODUCTS_AT_ONCE = 1 << 24
-_LONGEST_SUM = 8192
 _FEW = 16
+"""With fewer rows or columns, the CPU's BLAS does not sum in blocks."""
+_PART = 512
+"""So many equal terms can be added one by one within the error bound."""
+_LANES = 4
+"""The fewest sums over which it spreads a contiguous column."""
+_LONGEST_ON_MPS = 1 << 15
+"""MPS gets longer sums wrong (pytorch#193487)."""
 _ONEDNN_HALVES = onednn_halves()
 
 
-@without_autocast
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if (narrow := autocast_dtype(a)) is not None:
+        with without_autocast(a):
+            return _half_product(a.to(narrow), b.to(narrow), None)
     dtype = a.dtype
     if dtype in HALVES:
         return _half_product(a, b, None)
     if dtype.is_floating_point or dtype.is_complex:
-        return _affine(a, b, None)
+        return product(a, b)
     multiply = torch.matmul if a.is_cpu else integer_matmul
     if dtype in _SIGNED:
         # torch has no arithmetic for these. Products and sums that wrap give the same bits.
@@ -42,16 +58,19 @@ def integer_matmul(a: Tensor, b: Tensor) -> Tensor:
     return total.to(a.dtype)
 
 
-@without_autocast
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.dtype in HALVES:
-        return _half_product(x, weight, bias)
-    return _affine(x, weight, bias)
+    if (narrow := autocast_dtype(x)) is not None:
+        with without_autocast(x):
+            bias = None if bias is None else bias.to(narrow)
+            return _half_product(x.to(narrow), weight.to(narrow), bias)
+    return (_half_product if x.dtype in HALVES else product)(x, weight, bias)
 
 
-def _affine(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    if a.shape[-1] > _LONGEST_SUM and a.is_cpu and _thin(a, b):
-        return _in_parts(a, b, bias)
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``a @ b + bias`` in the operands' floating dtype, with no sum too long for the device."""
+    if _too_long(a, b):
+        result = _split(a, b)
+        return result if bias is None else result + bias
     if bias is None:
         return torch.matmul(a, b)
     if a.ndim == 2:
@@ -60,19 +79,51 @@ def _affine(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     return torch.addmm(bias, a.reshape(-1, a.shape[-1]), b).view(*a.shape[:-1], -1)
 
 
-def _thin(a: Tensor, b: Tensor) -> bool:
-    """Whether BLAS takes a path that adds all the terms of a sum one by one."""
-    if a.dtype in HALVES or a.ndim == 1 == b.ndim:
+def _too_long(a: Tensor, b: Tensor) -> bool:
+    inner = a.shape[-1]
+    if not a.is_cpu:
+        return a.is_mps and max(a.numel() // inner, inner, b.shape[-1]) > _LONGEST_ON_MPS
+    if inner <= 2 * _PART or a.dtype in HALVES or inner <= 2 * _part(b):
         return False
-    if b.ndim > 1 and b.stride(-2) == 1 < b.shape[-1] and a.shape[-1] <= 4 * _LONGEST_SUM:
-        return False  # it spreads contiguous columns over a vector's lanes
     return a.ndim == 1 or b.ndim == 1 or min(a.shape[-2], b.shape[-1]) < _FEW
 
 
-def _in_parts(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    pairs = zip(a.split(_LONGEST_SUM, -1), b.split(_LONGEST_SUM, max(b.ndim - 2, 0)), strict=True)
-    total = torch.stack([torch.matmul(left, right) for left, right in pairs]).sum(0)
-    return total if bias is None else total + bias
+def _part(b: Tensor) -> int:
+    return _PART * _LANES if b.ndim > 1 and b.stride(-2) == 1 < b.shape[-1] else _PART
+
+
+def _split(a: Tensor, b: Tensor) -> Tensor:
+    if b.ndim == 1:
+        return _split(a, b.unsqueeze(-1)).squeeze(-1)
+    if a.ndim == 1:
+        return _split(a.unsqueeze(0), b).squeeze(-2)
+    if a.ndim > 2 == b.ndim:
+        return product(a.flatten(0, -2), b).unflatten(0, a.shape[:-1])
+    return _in_parts(a, b, _part(b)) if a.is_cpu else _in_tiles(a, b)
+
+
+def _in_parts(a: Tensor, b: Tensor, part: int) -> Tensor:
+    """One batched product for the parts of each sum, and one for what is left over."""
+    rest = a.shape[-1] % part
+    if rest:
+        sizes = [a.shape[-1] - rest, rest]
+        (a, last_a), (b, last_b) = a.split(sizes, -1), b.split(sizes, -2)
+        return _in_parts(a, b, part) + torch.matmul(last_a, last_b)
+    parts = a.unflatten(-1, (-1, part)).transpose(-2, -3)
+    return torch.matmul(parts, b.unflatten(-2, (-1, part))).sum(-3)
+
+
+def _in_tiles(a: Tensor, b: Tensor) -> Tensor:
+    """Cut the inner axis for MPS, and the outer ones too if a backward pass will sum over them."""
+    most = _LONGEST_ON_MPS
+    if a.shape[-1] > most:
+        pairs = zip(a.split(most, -1), b.split(most, -2), strict=True)
+        return torch.stack([_in_tiles(left, right) for left, right in pairs]).sum(0)
+    if b.shape[-1] > most and needs_gradient(a):
+        return torch.cat([_in_tiles(a, right) for right in b.split(most, -1)], -1)
+    if a.shape[-2] > most and needs_gradient(b):
+        return torch.cat([torch.matmul(left, b) for left in a.split(most, -2)], -2)
+    return torch.matmul(a, b)
 
 
 def _half_product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
@@ -80,11 +131,11 @@ def _half_product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
         # Without oneDNN, torch is quick only for few rows against contiguous columns.
         few = a.numel() <= _FEW * a.shape[-1]
         if a.dtype in _ONEDNN_HALVES or b.ndim == 1 or (few and b.stride(-2) == 1):
-            return _affine(a, b, bias)
+            return product(a, b, bias)
     elif a.is_cuda and b.ndim == 2 and _has_tensor_cores(a.device) and not transformed():
         wide = _WideProduct.apply(a.reshape(-1, a.shape[-1]), b).view(*a.shape[:-1], -1)
         return (wide if bias is None else wide + bias).to(a.dtype)
-    return _affine(a.float(), b.float(), widened(bias)).to(a.dtype)
+    return product(a.float(), b.float(), widened(bias)).to(a.dtype)
 
 
 def _has_tensor_cores(device: torch.device) -> bool:
@@ -109,10 +160,20 @@ class _WideProduct(torch.autograd.Function):
         return gradient @ b.T if for_a else None, a.T @ gradient if for_b else None
 
 
-@without_autocast
 def quantized_linear(x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
-    # torch's own weight-only kernels round the activations or the scales to half precision.
-    return ab.portable("quantized_linear", x, codes, scales, bias)
+    """torch's own weight-only kernels round the activations or the scales to half precision."""
+    if (narrow := autocast_dtype(x)) is not None:
+        with without_autocast(x):
+            bias = None if bias is None else bias.to(narrow)
+            return quantized_linear(x.to(narrow), codes, scales, bias)
+    if not x.is_mps or x.shape[-1] <= _LONGEST_ON_MPS:
+        return ab.portable("quantized_linear", x, codes, scales, bias)
+    size = _LONGEST_ON_MPS if codes.dtype is torch.int8 else _LONGEST_ON_MPS // 2  # in bytes
+    groups = size // (codes.shape[1] // scales.shape[1])
+    rows = widened(x).split(_LONGEST_ON_MPS, -1)
+    parts = zip(rows, codes.split(size, 1), scales.split(groups, 1), strict=True)
+    total = torch.stack([ab.portable("quantized_linear", *part, None) for part in parts]).sum(0)
+    return (total if bias is None else total + bias).to(x.dtype)
 
 
 KERNELS = {"matmul": matmul, "linear": linear, "quantized_linear": quantized_linear}

@@ -1,10 +1,30 @@
 """One small call of every operation and layer, for the tests of gradients and transforms."""
 
+import contextlib
+
+import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import arraybridge as ab
 
 ON = {"target": "torch:cpu", "dtype": "float64"}
+
+
+class Unreadable(TorchDispatchMode):
+    """Under any dispatch mode, the kernels may not look at values."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        return function(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def on_device(kind):
+    """CPU tensors say that they are on another kind of device, and so take its path with values."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("cpu", "cuda", "mps"):
+            patch.setattr(torch.Tensor, f"is_{name}", name == kind, raising=False)
+        yield
 
 
 def normal(*shape):

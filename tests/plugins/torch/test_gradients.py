@@ -27,10 +27,12 @@ def test_gradients_match_finite_differences(name):
     assert torch.autograd.gradcheck(function, tracked(args), check_forward_ad=True, fast_mode=True)
 
 
-@pytest.mark.parametrize("name", [n for n in CALLS if not n.startswith(("attention", "KVCache"))])
+@each_call
 def test_second_derivatives(name):
     function, *args = CALLS[name]
-    assert torch.autograd.gradgradcheck(function, tracked(args), fast_mode=True)
+    assert torch.autograd.gradgradcheck(
+        function, tracked(args), check_fwd_over_rev=True, fast_mode=True
+    )
 
 
 @each_call

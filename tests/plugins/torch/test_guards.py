@@ -9,23 +9,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import arraybridge as ab
 from arraybridge._proofs import judge
 from arraybridge.testing import check
 from arraybridge_torch import attention, norms, products, softmax
-from plugins.torch.calls import OPERATIONS, normal
+from plugins.torch.calls import Unreadable, normal
 
 KERNELS = attention.KERNELS | norms.KERNELS | products.KERNELS | softmax.KERNELS
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-
-
-class Unreadable(TorchDispatchMode):
-    """Under any dispatch mode, the kernels may not look at values."""
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        return function(*args, **(kwargs or {}))
 
 
 both_paths = pytest.mark.parametrize("path", [contextlib.nullcontext, Unreadable])
@@ -115,17 +107,6 @@ def test_causal_attention_in_blocks(queries, keys, path, monkeypatch):
 def test_attention_with_any_scale(scale):
     x = normal(1, 4, 4).float()
     assert_right("attention", x, x, x, mask=None, causal=True, scale=scale)
-
-
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-@pytest.mark.parametrize("name", OPERATIONS)
-def test_autocast_changes_nothing(name, dtype):
-    function, *args = OPERATIONS[name]
-    args = [x.to(dtype) if x.is_floating_point() else x for x in args]
-    with torch.autocast("cpu", torch.bfloat16):
-        result = function(*args)
-        assert torch.is_autocast_enabled("cpu")
-    assert_close(result, function(*args))
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (2, 3), (2, 2, 2), (500,)])
