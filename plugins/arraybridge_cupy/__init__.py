@@ -1,8 +1,6 @@
 """CuPy as a target, on every GPU that it finds."""
 
 import os
-from collections.abc import Callable
-from typing import Any
 
 import arraybridge as ab
 
@@ -19,7 +17,7 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 
 
 @ab.hookimpl(trylast=True)
-def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
+def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend != "cupy":
         return {}
     from . import products, rows

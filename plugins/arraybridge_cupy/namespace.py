@@ -7,17 +7,18 @@ ignores most ``device=`` arguments.
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
 
 import cupy
 from array_api_compat import cupy as standard
 
+from .types import Array, Device
 
-def on_own_device(function: Callable[..., Any]) -> Callable[..., Any]:
+
+def on_own_device(function: Callable[..., object]) -> Callable[..., object]:
     """Run on the ``device=`` given, or else on that of the first array."""
 
     @functools.wraps(function)
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         device = kwargs.get("device")
         if device is None:
             device = _first_device(args)
@@ -29,7 +30,7 @@ def on_own_device(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _first_device(args: tuple[Any, ...]) -> Any:
+def _first_device(args: tuple[object, ...]) -> Device | None:
     for arg in args:
         first = arg[0] if isinstance(arg, list | tuple) and arg else arg
         if isinstance(first, cupy.ndarray):
@@ -37,7 +38,7 @@ def _first_device(args: tuple[Any, ...]) -> Any:
     return None
 
 
-def _clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
+def _clip(x: Array, /, min: object = None, max: object = None) -> Array:
     """array-api-compat's own indexes with masks, which makes the host wait for the device."""
     if isinstance(min, float) and isinstance(max, float) and x.dtype.kind == "f":
         return x.clip(min, max)
@@ -45,13 +46,13 @@ def _clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
 
 
 class Namespace(ModuleType):
-    def __init__(self, inner: Any = standard) -> None:
+    def __init__(self, inner: ModuleType = standard) -> None:
         super().__init__(inner.__name__)
         self._inner = inner
         if inner is standard:
             self.clip = on_own_device(_clip)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         value = getattr(self._inner, name)
         if name in ("linalg", "fft"):
             value = Namespace(value)

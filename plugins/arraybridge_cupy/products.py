@@ -3,29 +3,26 @@
 CuPy would copy a transposed weight and make a batched call.
 """
 
-from typing import Any
-
 import arraybridge as ab
 
-from .namespace import on_own_device
+from .types import Array
 
 
-def _flattened(op: str, x: Any, matrix: Any, *rest: Any) -> Any:
+def _flattened(op: str, x: Array, matrix: Array, *rest: Array | None) -> Array:
     if x.ndim <= 2 or matrix.ndim > 2:
         return NotImplemented
-    # The portable body takes half precision through float32.
-    result = ab.portable(op, x.reshape(-1, x.shape[-1]), matrix, *rest)
-    return result.reshape(x.shape[:-1] + matrix.shape[1:])
+    with x.device:
+        # The portable body takes half precision through float32.
+        result: Array = ab.portable(op, x.reshape((-1, x.shape[-1])), matrix, *rest)
+        return result.reshape(x.shape[:-1] + matrix.shape[1:])
 
 
-@on_own_device
-def matmul(a: Any, b: Any) -> Any:
+def matmul(a: Array, b: Array) -> Array:
     return _flattened("matmul", a, b)
 
 
-@on_own_device
-def linear(x: Any, weight: Any, bias: Any) -> Any:
+def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     return _flattened("linear", x, weight, bias)
 
 
-KERNELS = {"matmul": matmul, "linear": linear}
+KERNELS = {"matmul": ab.Kernel(matmul), "linear": ab.Kernel(linear)}

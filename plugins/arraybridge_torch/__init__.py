@@ -1,7 +1,6 @@
 """torch as a target, on every device that it has, with its fused kernels where they are right."""
 
 from collections.abc import Callable
-from typing import Any
 
 import arraybridge as ab
 
@@ -18,13 +17,13 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 
 
 @ab.hookimpl
-def arraybridge_constant(function: Callable[..., Any]) -> None:
+def arraybridge_constant(function: Callable[..., object]) -> None:
     # What torch.compiler.assume_constant_result does. torch itself may not be imported yet.
     vars(function)["_dynamo_marked_constant"] = True
 
 
 @ab.hookimpl(trylast=True)
-def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
+def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend != "torch":
         return {}
     from . import attention, elementwise, norms, products, softmax

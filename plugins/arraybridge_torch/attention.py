@@ -120,7 +120,8 @@ def _checked(
     wanted = v.shape[3]
     width = max(q.shape[3], wanted)
     q, k, v = _as_rows(q, width), _as_rows(k, width), _as_rows(v, width)
-    bias = None if mask is None else torch.where(mask, *_shown_and_hidden(q.dtype)).contiguous()
+    shown, hidden = _shown_and_hidden(q.dtype)
+    bias = None if mask is None else torch.where(mask, shown, hidden).contiguous()
     result, totals = torch._scaled_dot_product_flash_attention_for_cpu(
         q, k, v, 0.0, causal, attn_mask=bias, scale=scale
     )
@@ -187,4 +188,4 @@ def _shielded(
     return result if mask is None else result.masked_fill(blind, 0.0)
 
 
-KERNELS = {"attention": attention}
+KERNELS = {"attention": ab.Kernel(attention)}

@@ -1,7 +1,6 @@
 """torch's devices and dtypes, and the way to and from NumPy."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 import arraybridge as ab
 
 from . import modes
+from .devices import labels, synchronize, why_unusable
 
 _NOT_ON_MPS = ("float64", "complex128")
 
@@ -26,7 +26,10 @@ class TorchBackend(ab.Backend):
         self._mps_dtypes = {n: d for n, d in self._dtypes.items() if n not in _NOT_ON_MPS}
 
     def devices(self) -> Mapping[str, torch.device]:
-        return {label: torch.device(label) for label in _labels()}
+        return {label: torch.device(label) for label in labels()}
+
+    def why_unusable(self, device: torch.device) -> str | None:
+        return why_unusable(device.type)
 
     def device_of(self, x: Tensor) -> str:
         # Every operand passes through here before anything else is asked of it.
@@ -65,20 +68,14 @@ class TorchBackend(ab.Backend):
         # On some systems NumPy has two types for one width of integer, and torch knows only one.
         return torch.from_numpy(array.view(array.dtype.str)).to(device)
 
-    def from_list(self, value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    def from_list(self, value: object, dtype: torch.dtype, device: torch.device) -> Tensor:
         # Dynamo would compile asarray anew for each list of integers.
         return torch.tensor(value, dtype=dtype, device=device)
 
     def to_device(self, x: Tensor, device: torch.device) -> Tensor:
         return x.to(device)
 
-    def synchronize(self, device: torch.device) -> None:
-        if device.type == "mps":
-            torch.mps.synchronize()
-        # Before CUDA has started nothing can be queued, and waiting would start it.
-        elif device.type == "cuda" and torch.cuda.is_initialized():
-            torch.cuda.synchronize(device)
-
+    synchronize = staticmethod(synchronize)
     call_key = staticmethod(modes.call_key)
     readable = staticmethod(modes.readable)
     tracing = staticmethod(is_dynamo_compiling)
@@ -91,13 +88,6 @@ class TorchBackend(ab.Backend):
         if not modes.eager(x) or x.requires_grad:
             return False
         return torch.is_inference_mode_enabled() or not x.is_inference()
-
-
-@modes.constant
-def _labels() -> tuple[str, ...]:
-    # Counting starts no context, where the namespace's own list allocates on every device.
-    cuda = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
-    return ("cpu", *cuda, *["mps"] * torch.backends.mps.is_available())
 
 
 def _not_dense(x: Tensor) -> TypeError:

@@ -1,7 +1,8 @@
 """Activations and the table look-up."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,27 +12,41 @@ import arraybridge as ab
 
 from .modes import HALVES, readable
 
+Activation = Callable[[Tensor], Tensor]
 
-def gelu(x: Tensor, *, approximate: bool) -> Tensor:
+
+def _in_float32(function: Activation, x: Tensor) -> Activation:
     if x.is_mps and x.dtype in HALVES:  # MPS does not promise to compute in float32
-        return gelu(x.float(), approximate=approximate).to(x.dtype)
-    return functional.gelu(x, approximate="tanh") if approximate else functional.gelu(x)
+        return lambda x: function(x.float()).to(x.dtype)
+    return function
 
 
-def silu(x: Tensor) -> Tensor:
-    if x.is_mps and x.dtype in HALVES:
-        return silu(x.float()).to(x.dtype)
-    return functional.silu(x)
+def _prepare_gelu(x: Tensor, *, approximate: bool) -> Activation:
+    gelu = partial(functional.gelu, approximate="tanh") if approximate else functional.gelu
+    return _in_float32(gelu, x)
 
 
-def embedding(ids: Tensor, table: Tensor) -> Any:
+def _prepare_silu(x: Tensor) -> Activation:
+    return _in_float32(functional.silu, x)
+
+
+def _prepare_embedding(ids: Tensor, table: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    if not readable(ids):
+        return _rows_or_nan
     if ids.dtype is not torch.int64:
-        ids = ids.long()
-    if readable(ids):
-        return torch.embedding(table, ids)
-    # On a GPU, one bad index would end the process's whole context.
+        return lambda ids, table: torch.embedding(table, ids.long())
+    return lambda ids, table: torch.embedding(table, ids)
+
+
+def _rows_or_nan(ids: Tensor, table: Tensor) -> Tensor:
+    """On a GPU, one bad index would end the process's whole context."""
+    ids = ids.long()
     inside = ids.clamp(0, table.shape[0] - 1)
     return torch.embedding(table, inside).masked_fill((inside != ids).unsqueeze(-1), math.nan)
 
 
-KERNELS = {"gelu": gelu, "silu": silu, "embedding": ab.Kernel(embedding, checks_indices=True)}
+KERNELS = {
+    "gelu": ab.Kernel(prepare=_prepare_gelu),
+    "silu": ab.Kernel(prepare=_prepare_silu),
+    "embedding": ab.Kernel(prepare=_prepare_embedding, checks_indices=True),
+}

@@ -3,25 +3,29 @@
 torch has no public test for most of these, so every use of its private state is in this file.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
 
 HALVES = (torch.float16, torch.bfloat16)
 _NARROWED = (*HALVES, torch.float32)
-PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN = (Tensor, Parameter)
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_Optional = TypeVar("_Optional", Tensor, Tensor | None)
 
 _in_functorch = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _in_jit_trace = torch._C._is_tracing
-any_autocast = torch._C._is_any_autocast_enabled
+_any_autocast = torch._C._is_any_autocast_enabled
+"""It leaves MPS out."""
 
 
-def constant(function: Callable[..., Any]) -> Callable[..., Any]:
+def constant(function: _Function) -> _Function:
     """``torch.compiler.assume_constant_result``, without the seconds that it takes to import."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
@@ -36,47 +40,37 @@ def eager(x: Tensor) -> bool:
     """Whether ``x`` is a plain tensor whose operations nothing traces or transforms."""
     return (
         not is_dynamo_compiling()
-        and type(x) in PLAIN
+        and type(x) in _PLAIN
         and not (_dispatch_modes() or _in_jit_trace() or _in_functorch())
         and forward_ad._current_level < 0
     )
 
 
-def describe(a: Tensor, b: Any, c: Any, d: Any) -> tuple[Any, ...] | None:
-    """Each operand's shape, strides and dtype, if all else about it is in the CPU's memory."""
-    if not eager(a):
+def call_key(operands: tuple[object, ...]) -> Hashable | None:
+    """All that a kernel may choose its course by, if the operands are plain, dense and eager."""
+    first: Any = operands[0]
+    if not eager(first):
         return None
-    described: list[Any] = []
-    try:
-        for x in (a, b, c, d):
-            if x is None:
-                described.append(None)
-            elif (
-                type(x) in PLAIN
-                and x.is_cpu
-                and not (x.requires_grad and torch.is_grad_enabled())
-                and x.data_ptr()  # torch's lazy zeros have none
-                and not x.is_neg()
-            ):
-                described.append((x.shape, x.stride(), x.dtype))
-            else:
-                return None
-    except RuntimeError:  # it is sparse or nested, or a wrapper that outlived its transform
-        return None
-    return tuple(described)
-
-
-def call_key(operands: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    """All that a kernel may choose its course by, if the operands are plain and eager."""
-    if not eager(operands[0]):
-        return None
-    key: tuple[Any, ...] = (torch.is_grad_enabled(), any_autocast())
+    key: tuple[object, ...] = (
+        is_grad_enabled(),
+        (_any_autocast() or first.is_mps) and _autocast(first),
+    )
     try:
         for x in operands:
             if x is None:
                 key += (None,)
-            elif type(x) in PLAIN and x.data_ptr() and not x.is_neg():  # lazy zeros have no address
-                key += (x.shape, x.stride(), x.dtype, x.device, x.requires_grad)
+            elif (
+                type(x) is Tensor or type(x) is Parameter
+            ) and x.data_ptr():  # lazy zeros have none
+                key += (
+                    x.shape,
+                    x.stride(),
+                    x.dtype,
+                    x.device,
+                    x.requires_grad,
+                    x.is_neg(),
+                    x.is_conj(),
+                )
             else:
                 return None
     except RuntimeError:  # it is sparse or nested, or a wrapper that outlived its transform
@@ -93,17 +87,19 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     """Whether autograd records an operation on these."""
     for x in tensors:
         if x is not None and x.requires_grad:
-            return torch.is_grad_enabled()
+            return is_grad_enabled()
     return False
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:
     """The dtype to which autocast narrows a product of ``x``, if it does."""
-    # The test for any device leaves MPS out.
-    if (any_autocast() or x.is_mps) and x.dtype in _NARROWED and not x.is_meta:
-        kind = x.device.type
-        return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-    return None
+    return _autocast(x) if (_any_autocast() or x.is_mps) and x.dtype in _NARROWED else None
+
+
+def _autocast(x: Tensor) -> torch.dtype | None:
+    kind = x.device.type
+    enabled = not x.is_meta and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if enabled else None
 
 
 def without_autocast(x: Tensor) -> torch.autocast:
@@ -120,6 +116,6 @@ def onednn_halves() -> tuple[torch.dtype, ...]:
     return tuple(dtype for dtype, has in zip(HALVES, fast, strict=True) if has)
 
 
-def widened(x: Any) -> Any:
+def widened(x: _Optional) -> _Optional:
     """A tensor in float32 if it is in half precision. None stays None."""
     return x.float() if x is not None and x.dtype in HALVES else x

@@ -1,7 +1,6 @@
 """torch's norms. On the CPU, each row's statistics show whether the result can be trusted."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +18,7 @@ _FURTHEST_MEAN = 16
 """In standard deviations. Beyond it, the rounding of the mean shows in the result."""
 
 
-def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float) -> Any:
+def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float) -> Tensor:
     # MPS takes a variance under 1e-6 for zero (pytorch#190491).
     if x.is_mps or not _LEAST_EPS <= eps <= _MOST_EPS:
         return NotImplemented
@@ -57,7 +56,7 @@ def _near_zero(mean: Tensor, scale: Tensor, largest_scale: float) -> bool:
     return (mean * scale).abs_().max().item() <= _FURTHEST_MEAN
 
 
-def rms_norm(x: Tensor, weight: Tensor | None, *, eps: float) -> Any:
+def rms_norm(x: Tensor, weight: Tensor | None, *, eps: float) -> Tensor:
     if not _LEAST_EPS <= eps <= _MOST_EPS:
         return NotImplemented
     width = x.shape[-1]
@@ -82,4 +81,4 @@ def rms_norm(x: Tensor, weight: Tensor | None, *, eps: float) -> Any:
     return result * weight if recorded else result.mul_(weight)
 
 
-KERNELS = {"layer_norm": layer_norm, "rms_norm": rms_norm}
+KERNELS = {"layer_norm": ab.Kernel(layer_norm), "rms_norm": ab.Kernel(rms_norm)}

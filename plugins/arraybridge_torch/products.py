@@ -1,6 +1,7 @@
 """Matrix products: float32 sums for half precision, and exact integers on every device."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from .modes import (
     without_autocast,
 )
 
+_FULL = (torch.float32, torch.float64)
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _PRODUCTS_AT_ONCE = 1 << 24
 _FEW = 16
@@ -54,8 +56,7 @@ def integer_matmul(a: Tensor, b: Tensor) -> Tensor:
     left, right = torch.broadcast_tensors(a.unsqueeze(-1), b.unsqueeze(-3))
     step = max(_PRODUCTS_AT_ONCE * a.shape[-1] // left.numel(), 1)
     blocks = zip(left.split(step, -2), right.split(step, -2), strict=True)
-    total: Any = sum((x * y).sum(-2) for x, y in blocks)
-    return total.to(a.dtype)
+    return sum(((x * y).sum(-2) for x, y in blocks), a.new_zeros(())).to(a.dtype)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -71,8 +72,10 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     if _too_long(a, b):
         result = _split(a, b)
         return result if bias is None else result + bias
-    if bias is None:
-        return torch.matmul(a, b)
+    return torch.matmul(a, b) if bias is None else _add_product(a, b, bias)
+
+
+def _add_product(a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
     if a.ndim == 2:
         return torch.addmm(bias, a, b)
     # torch's own linear adds the bias after rounding, where the input is not contiguous.
@@ -142,6 +145,13 @@ def _has_tensor_cores(device: torch.device) -> bool:
     return torch.version.cuda is not None and torch.cuda.get_device_properties(device).major >= 8
 
 
+class _Context(Protocol):
+    saved_tensors: tuple[Tensor, Tensor]
+    needs_input_grad: tuple[bool, bool]
+
+    def save_for_backward(self, *tensors: Tensor) -> None: ...
+
+
 class _WideProduct(torch.autograd.Function):
     """Half-precision matrices with a float32 result, for which torch has no derivative.
 
@@ -149,12 +159,12 @@ class _WideProduct(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(context: Any, a: Tensor, b: Tensor) -> Tensor:
+    def forward(context: _Context, a: Tensor, b: Tensor) -> Tensor:
         context.save_for_backward(a, b)
         return torch.mm(a, b, out_dtype=torch.float32)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def backward(context: _Context, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (a, b), (for_a, for_b) = context.saved_tensors, context.needs_input_grad
         gradient = gradient.to(a.dtype)
         return gradient @ b.T if for_a else None, a.T @ gradient if for_b else None
@@ -176,4 +186,28 @@ def quantized_linear(x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | No
     return (total if bias is None else total + bias).to(x.dtype)
 
 
-KERNELS = {"matmul": matmul, "linear": linear, "quantized_linear": quantized_linear}
+def _ordinary(a: Tensor, b: Tensor) -> bool:
+    """Whether torch's own product is right as it is."""
+    return a.dtype in _FULL and autocast_dtype(a) is None and not _too_long(a, b)
+
+
+def _prepare_matmul(a: Tensor, b: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    if not _ordinary(a, b):
+        return matmul
+    return torch.mm if a.ndim == 2 == b.ndim else torch.matmul
+
+
+def _prepare_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Callable[..., Tensor]:
+    if not _ordinary(x, weight):
+        return linear
+    if bias is None:
+        multiply = _prepare_matmul(x, weight)
+        return lambda x, weight, bias: multiply(x, weight)
+    return _add_product
+
+
+KERNELS = {
+    "matmul": ab.Kernel(prepare=_prepare_matmul),
+    "linear": ab.Kernel(prepare=_prepare_linear),
+    "quantized_linear": ab.Kernel(quantized_linear),
+}

@@ -1,10 +1,12 @@
 """torch's softmax and log_softmax, with masks, several axes, and a repair for long rows."""
 
 import math
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor
+
+import arraybridge as ab
 
 from .modes import HALVES, eager, needs_gradient, readable, widened
 from .sums import LONGEST_IN_LANES, LONGEST_IN_ONE_LANE
@@ -42,32 +44,40 @@ def _checked(x: Tensor, axis: int, where: Tensor, log: bool) -> Tensor:
     return _hide(result, where, log) if math.isnan(result.select(axis, 0).max()) else result
 
 
+class _Context(Protocol):
+    saved_tensors: tuple[Tensor, Tensor]
+    axis: int
+    log: bool
+
+    def save_for_backward(self, *tensors: Tensor) -> None: ...
+
+
 class _Masked(torch.autograd.Function):
     """Selection costs more than the softmax, and autograd alone would do it four times, not two."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, axis: int, where: Tensor, log: bool) -> Tensor:
+    def forward(context: _Context, x: Tensor, axis: int, where: Tensor, log: bool) -> Tensor:
         result = _checked(x, axis, where, log)
         context.save_for_backward(result, where)
         context.axis, context.log = axis, log
         return result
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(context: _Context, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         result, where = context.saved_tensors
         fused = torch._log_softmax_backward_data if context.log else torch._softmax_backward_data
         shown = torch.where(where, gradient, 0.0)
         return fused(shown, result, context.axis, result.dtype), None, None, None
 
 
-def _plain(x: Tensor, axis: Any, log: bool) -> Tensor:
-    dtype = x.dtype
-    if axis == -1:
-        short = x.shape[-1] <= LONGEST_IN_LANES[dtype] or not x.is_cpu
-    elif isinstance(axis, tuple):
+def _plain(x: Tensor, axis: Axis, log: bool) -> Tensor:
+    if isinstance(axis, tuple):
         last = tuple(range(-len(axis), 0))
         moved = x.movedim(axis, last)
         return _plain(moved.flatten(last[0]), -1, log).reshape(moved.shape).movedim(last, axis)
+    dtype = x.dtype
+    if axis == -1:
+        short = x.shape[-1] <= LONGEST_IN_LANES[dtype] or not x.is_cpu
     else:
         short = x.shape[axis] <= LONGEST_IN_ONE_LANE
     fused = torch.log_softmax if log else torch.softmax
@@ -98,4 +108,4 @@ def _renormalised(result: Tensor, axis: int, log: bool) -> Tensor:
     return result
 
 
-KERNELS = {"softmax": softmax, "log_softmax": log_softmax}
+KERNELS = {"softmax": ab.Kernel(softmax), "log_softmax": ab.Kernel(log_softmax)}

@@ -43,6 +43,13 @@ class Backend:
         found = sorted(info.devices(), key=lambda device: device != info.default_device())
         return {_label(device) if len(found) > 1 else "": device for device in found}
 
+    def why_unusable(self, device: Device) -> str | None:
+        """The reason why a listed device cannot be used, such as a driver that is too old.
+
+        It is asked only when that device is named or targets are listed, so it may start a driver.
+        """
+        return None
+
     def device_of(self, x: Any) -> str | None:
         """The label of the device that holds ``x``, or None for an array that fits any."""
         devices = self.devices()

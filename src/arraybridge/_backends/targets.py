@@ -68,6 +68,8 @@ def resolve(target: str) -> Placement:
         raise TargetError(f"target {shown} is not available: {error}") from error.__cause__
     for place in places:
         if f"{place.target}:".startswith(f"{target}:"):
+            if why := place.library.backend.why_unusable(place.device):
+                raise TargetError(f"target {shown} is not available: {why}")
             return place
     present = ", ".join(place.target for place in places)
     raise TargetError(f"target {shown} is not available: this machine has {present}")
@@ -78,11 +80,14 @@ def placement_of(x: Any) -> Placement:
     return Placement(library, library.device_of(x) or "", library.backend.device_like(x))
 
 
-def _usable(places: list[Placement]) -> list[Placement]:
-    """Those that can say their dtypes. Any other marks its plugin as broken."""
+def _usable(places: list[Placement], absent: dict[str, str]) -> list[Placement]:
+    """Note why any cannot be used. One that cannot say its dtypes marks its plugin as broken."""
     usable = []
     for place in places:
         try:
+            if why := place.library.backend.why_unusable(place.device):
+                absent[place.target] = why
+                continue
             dict(place.dtypes)
         except Exception as error:
             plugins().report(place.target, error)
@@ -100,10 +105,11 @@ def _in_order(places: list[Placement]) -> list[Placement]:
 
 def survey() -> tuple[list[Placement], dict[str, str]]:
     """Every target that is present, and the reason for each backend or plugin that is not."""
-    present, absent = [], {}
+    present: list[Placement] = []
+    absent: dict[str, str] = {}
     for name in sorted(specs(), key=lambda name: (name != LIST_BACKEND, name != "numpy", name)):
         try:
-            present += _in_order(_usable(_places(name)))
+            present += _in_order(_usable(_places(name), absent))
         except TargetError as error:
             absent[name] = str(error)
     absent |= dict.fromkeys(sorted(plugins().disabled), "turned off by ARRAYBRIDGE_DISABLE")

@@ -12,7 +12,7 @@ import pytest
 from arraybridge_cupy.source import OPERATIONS, Shape, source
 
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
-FAKE = {"PYTHONPATH": str(Path(__file__).with_name("fake"))}
+FAKE = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).with_name("fake")), *sys.path])}
 
 
 def python(*arguments, **environment):
@@ -53,6 +53,23 @@ print(ab.explain(ab.softmax, x))
 """
     lines = python("-c", script, **FAKE, ARRAYBRIDGE_CUPY_FUSED="").splitlines()
     assert lines == ["{'cupy:1'} cupy:0 [[0. 1.]]", "softmax on cupy:1: portable"]
+
+
+def test_the_bare_name_means_the_current_device():
+    script = """
+import cupy, arraybridge as ab
+with cupy.cuda.Device(1):
+    x = ab.to([1.0], "cupy")
+    print(ab.target_of(x), *[t for t in ab.targets() if t.startswith("cupy")])
+y = ab.to([1.0], "cupy")
+print(ab.target_of(y), ab.target_of(ab.matmul(y, y)), ab.target_of(ab.matmul(x, x)))
+try:
+    ab.matmul(x, y)
+except TypeError as error:
+    print("cupy:1 and b is on cupy:0" in str(error))
+"""
+    output = python("-c", script, **FAKE, ARRAYBRIDGE_DISABLE="torch,jax,dask,numba")
+    assert output.splitlines() == ["cupy:1 cupy:0 cupy:1", "cupy:0 cupy:0 cupy:1", "True"]
 
 
 def compile_for_sm_90(code):

@@ -58,6 +58,14 @@ def decode(q, k, v):
     return torch.cat([first, second, third], 2)
 
 
+@ab.operation
+def gated_mish(x, gate=None, *, sharpness=1.0):
+    """An operation that the plugin has never heard of."""
+    xp = ab.namespace(x)
+    result = x * xp.tanh(xp.log1p(xp.exp(x * sharpness)))
+    return result if gate is None else result * ab.silu(gate)
+
+
 x, row, matrix = normal(2, 3, 4), normal(4), normal(4, 5)
 q, k, v = normal(1, 4, 3, 2), normal(1, 2, 5, 2), normal(1, 2, 5, 3)
 ids, where = torch.tensor([[1, 3, 1], [0, 2, 3]]), mask_with_hidden_row(3, 4)
@@ -91,6 +99,7 @@ OPERATIONS = {
         *(q, k, v, mask_with_hidden_row(3, 5)),
     ),
     "KVCache": (decode, normal(1, 2, 4, 2), normal(1, 1, 4, 2), normal(1, 1, 4, 3)),
+    "a user's own": (lambda x, gate: gated_mish(x, gate, sharpness=2.0), x, row),
     "heads": (lambda x: ab.merge_heads(ab.split_heads(x, 2)) * 2, x),
 }
 

@@ -127,7 +127,11 @@ import os, sys, traceback, torch, arraybridge as ab
 torch.set_num_threads(1)
 torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))  # loads Dynamo once for all
 torch._dynamo.config.error_on_recompile = True
+@ab.operation
+def scaled(x, y=None, *, by=1.0):
+    return ab.namespace(x).tanh(ab.silu(x)) * by
 for function in [
+    lambda x: scaled(x, by=2.0),
     lambda x: ab.matmul(x, x),
     lambda x: ab.softmax(x, where=[True, False]),
     lambda x: ab.namespace(x).sum(x) * ab.assert_shape(x, ..., 2)[0],

@@ -1,6 +1,7 @@
 """The backend, and as much of CUDA and MPS as runs with neither."""
 
 import contextlib
+import warnings
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import arraybridge as ab
+from arraybridge._cli import main
 from arraybridge_torch import products
 from plugins.torch.calls import OPERATIONS, normal
 
@@ -26,7 +28,8 @@ def machine(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: "started" in log)
     monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: log.append("started"))
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: log.append("driver"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: not log.append("driver"))
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: int("set_device(1)" in log))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: log.append(str(device)))
     monkeypatch.setattr(torch.mps, "synchronize", lambda: log.append("mps"))
     return log
@@ -36,8 +39,57 @@ def test_listing_devices_starts_nothing(machine):
     assert list(ab.backend_of("torch").devices()) == ["cpu", "cuda:0", "cuda:1", "mps"]
     with pytest.raises(ab.TargetError, match="has torch:cpu, torch:cuda:0, torch:cuda:1"):
         ab.synchronize("torch:cuda:2")
-    ab.synchronize("torch:cuda:1")
+    ab.softmax(ab.to([1.0], "torch:cpu"))
     assert machine == []
+    ab.synchronize("torch:cuda:1")
+    assert machine == ["driver"]
+
+
+def test_a_short_name_means_the_current_device(machine):
+    machine += ["started", "set_device(1)"]
+    ab.synchronize("torch:cuda")
+    assert machine[-1] == "cuda:1"
+    assert [t for t in ab.targets() if "cuda" in t] == ["torch:cuda:0", "torch:cuda:1"]
+
+
+def test_a_gpu_whose_driver_is_too_old_is_absent(machine, monkeypatch, capsys):
+    def is_available():
+        warnings.warn("The NVIDIA driver on your system is too old", stacklevel=1)
+        return False
+
+    monkeypatch.setattr(torch.cuda, "is_available", is_available)
+    assert [t for t in ab.targets() if t.startswith("torch")] == ["torch:cpu", "torch:mps"]
+    with pytest.raises(ab.TargetError, match=r"'torch:cuda' is not available: .* is too old"):
+        ab.to([1.0], "torch:cuda")
+    main(["targets"])
+    assert "driver on your system is too old" in capsys.readouterr().out
+    assert "started" not in machine
+
+
+def test_the_reason_is_still_given_once_torch_has_warned(machine, monkeypatch):
+    def start():
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", start)
+    with pytest.raises(ab.TargetError, match="too old"):
+        ab.synchronize("torch:cuda:1")
+
+
+def test_any_accelerator_is_a_target(monkeypatch):
+    waited = []
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("xpu"))
+    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 1)
+    monkeypatch.setattr(torch.accelerator, "synchronize", lambda device: waited.append(str(device)))
+    monkeypatch.setattr(torch.xpu, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.xpu, "is_initialized", lambda: True)
+    assert [t for t in ab.targets() if "xpu" in t] == ["torch:xpu:0", "torch:xpu:1"]
+    ab.synchronize("torch:xpu:0")
+    ab.synchronize("torch:xpu")
+    assert waited == ["xpu:0", "xpu:1"]
+    monkeypatch.setattr(torch.Tensor, "to", lambda x, device: waited.append(str(device)) or x)
+    ab.to(np.ones(2), "torch:xpu:0")
+    assert waited[-1] == "xpu:0"
 
 
 def test_synchronize_waits_for_the_named_device(machine):
@@ -159,6 +211,10 @@ def test_the_half_product_for_cuda_has_a_gradient(monkeypatch):
     leaves, upstream = (a.requires_grad_(), b.requires_grad_()), normal(3, 5).half()
     gradients = torch.autograd.grad(products._WideProduct.apply(a, b), leaves, upstream.float())
     assert_close(gradients, torch.autograd.grad(a @ b, leaves, upstream))
+
+    monkeypatch.setattr(torch, "mm", lambda a, b, out_dtype: a @ b)
+    leaves = normal(3, 4).requires_grad_(), normal(4, 5).requires_grad_()
+    assert torch.autograd.gradgradcheck(products._WideProduct.apply, leaves)
 
 
 def test_transfers_resolve_gradients_and_lazy_signs():

@@ -8,7 +8,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.testing import assert_close
 
 import arraybridge as ab
 from arraybridge._proofs import judge
@@ -16,7 +15,7 @@ from arraybridge.testing import check
 from arraybridge_torch import attention, norms, products, softmax
 from plugins.torch.calls import Unreadable, normal
 
-KERNELS = attention.KERNELS | norms.KERNELS | products.KERNELS | softmax.KERNELS
+KERNELS = {op: getattr(m, op) for m in (attention, norms, products, softmax) for op in m.KERNELS}
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
@@ -131,12 +130,12 @@ def test_a_bad_id_is_named(shape, bad):
         (ab.embedding, [(2,), (3, 4)], TypeError),
     ],
 )
-def test_shortcuts_leave_bad_input_to_the_checks(op, args, error):
+def test_bad_input_gets_our_error(op, args, error):
     with pytest.raises(error):
         op(*map(torch.zeros, args))
 
 
-def test_shortcuts_leave_promotion_to_the_checks():
+def test_operands_promote():
     single, double, ids = torch.ones(2, 2), torch.ones(2, 2).double(), torch.tensor([1])
     for x in (single, single[0]):
         assert ab.linear(x, single, double[0]).dtype is torch.float64
@@ -148,7 +147,7 @@ def test_shortcuts_leave_promotion_to_the_checks():
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
-def test_the_shortcut_refuses_nested_ids():
+def test_nested_ids_are_refused():
     ids = torch.nested.nested_tensor([torch.tensor([1]), torch.tensor([1, 2])])
     with pytest.raises(TypeError, match="nested"):
         ab.embedding(ids, torch.ones(4, 3))

@@ -77,7 +77,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         self.values, self.device = np.asarray(values), Device(device)
 
     def __getattr__(self, name):
-        if name in ("shape", "dtype", "ndim", "size", "flags"):
+        if name in ("shape", "strides", "dtype", "ndim", "size", "flags"):
             return getattr(self.values, name)
         if name in ("astype", "clip", "copy", "reshape"):
             return lambda *args, **kwargs: _computed(getattr(np.ndarray, name))(
