@@ -14,6 +14,7 @@ from torch.nn import Parameter
 
 HALVES = (torch.float16, torch.bfloat16)
 _NARROWED = (*HALVES, torch.float32)
+_COMPLEX = frozenset([torch.complex64, torch.complex128])
 _PLAIN = (Tensor, Parameter)
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _Optional = TypeVar("_Optional", Tensor, Tensor | None)
@@ -46,30 +47,25 @@ def eager(x: Tensor) -> bool:
     )
 
 
-def call_key(operands: tuple[object, ...]) -> Hashable | None:
+def call_key(operands: tuple[Any, ...]) -> Hashable | None:
     """All that a kernel may choose its course by, if the operands are plain, dense and eager."""
-    first: Any = operands[0]
-    if not eager(first):
+    if not eager(operands[0]):
         return None
-    key: tuple[object, ...] = (
-        is_grad_enabled(),
-        (_any_autocast() or first.is_mps) and _autocast(first),
-    )
+    key: Hashable = _any_autocast() and _autocast(operands[0])
     try:
         for x in operands:
             if x is None:
-                key += (None,)
-            elif (
-                type(x) is Tensor or type(x) is Parameter
-            ) and x.data_ptr():  # lazy zeros have none
-                key += (
+                key = (key,)
+            elif type(x) in _PLAIN and x.data_ptr():  # torch's lazy zeros have no address
+                key = (
+                    key,  # nesting is quicker than joining
                     x.shape,
                     x.stride(),
-                    x.dtype,
-                    x.device,
-                    x.requires_grad,
+                    dtype := x.dtype,
+                    x.is_cpu or (x.device, _autocast(x)),
+                    x.requires_grad and is_grad_enabled(),
                     x.is_neg(),
-                    x.is_conj(),
+                    dtype in _COMPLEX and x.is_conj(),
                 )
             else:
                 return None

@@ -23,10 +23,8 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 _PRODUCTS_AT_ONCE = 1 << 24
 _FEW = 16
 """With fewer rows or columns, the CPU's BLAS does not sum in blocks."""
-_PART = 512
-"""So many equal terms can be added one by one within the error bound."""
-_LANES = 4
-"""The fewest sums over which it spreads a contiguous column."""
+_PART, _PART_IN_LANES = 512, 6144
+"""Twice so many equal terms stay within the error bound: one by one, and in a vector's lanes."""
 _LONGEST_ON_MPS = 1 << 15
 """MPS gets longer sums wrong (pytorch#193487)."""
 _ONEDNN_HALVES = onednn_halves()
@@ -92,7 +90,8 @@ def _too_long(a: Tensor, b: Tensor) -> bool:
 
 
 def _part(b: Tensor) -> int:
-    return _PART * _LANES if b.ndim > 1 and b.stride(-2) == 1 < b.shape[-1] else _PART
+    """BLAS spreads a contiguous column over the lanes of a vector."""
+    return _PART_IN_LANES if b.ndim > 1 and b.stride(-2) == 1 < b.shape[-1] else _PART
 
 
 def _split(a: Tensor, b: Tensor) -> Tensor:
@@ -102,29 +101,29 @@ def _split(a: Tensor, b: Tensor) -> Tensor:
         return _split(a.unsqueeze(0), b).squeeze(-2)
     if a.ndim > 2 == b.ndim:
         return product(a.flatten(0, -2), b).unflatten(0, a.shape[:-1])
-    return _in_parts(a, b, _part(b)) if a.is_cpu else _in_tiles(a, b)
+    if not a.is_cpu:
+        return _in_tiles(a, b, _LONGEST_ON_MPS)
+    return _in_one_batch(a, b) if _part(b) == _PART else _in_tiles(a, b, _PART_IN_LANES)
 
 
-def _in_parts(a: Tensor, b: Tensor, part: int) -> Tensor:
-    """One batched product for the parts of each sum, and one for what is left over."""
-    rest = a.shape[-1] % part
-    if rest:
+def _in_one_batch(a: Tensor, b: Tensor) -> Tensor:
+    """One batched product for the many short parts of each sum, and one for what is left over."""
+    if rest := a.shape[-1] % _PART:
         sizes = [a.shape[-1] - rest, rest]
         (a, last_a), (b, last_b) = a.split(sizes, -1), b.split(sizes, -2)
-        return _in_parts(a, b, part) + torch.matmul(last_a, last_b)
-    parts = a.unflatten(-1, (-1, part)).transpose(-2, -3)
-    return torch.matmul(parts, b.unflatten(-2, (-1, part))).sum(-3)
+        return _in_one_batch(a, b) + torch.matmul(last_a, last_b)
+    parts = a.unflatten(-1, (-1, _PART)).transpose(-2, -3)
+    return torch.matmul(parts, b.unflatten(-2, (-1, _PART))).sum(-3)
 
 
-def _in_tiles(a: Tensor, b: Tensor) -> Tensor:
-    """Cut the inner axis for MPS, and the outer ones too if a backward pass will sum over them."""
-    most = _LONGEST_ON_MPS
+def _in_tiles(a: Tensor, b: Tensor, most: int) -> Tensor:
+    """Cut the inner axis, and on MPS the outer ones too if a backward pass will sum over them."""
     if a.shape[-1] > most:
         pairs = zip(a.split(most, -1), b.split(most, -2), strict=True)
-        return torch.stack([_in_tiles(left, right) for left, right in pairs]).sum(0)
-    if b.shape[-1] > most and needs_gradient(a):
-        return torch.cat([_in_tiles(a, right) for right in b.split(most, -1)], -1)
-    if a.shape[-2] > most and needs_gradient(b):
+        return torch.stack([_in_tiles(left, right, most) for left, right in pairs]).sum(0)
+    if a.is_mps and b.shape[-1] > most and needs_gradient(a):
+        return torch.cat([_in_tiles(a, right, most) for right in b.split(most, -1)], -1)
+    if a.is_mps and a.shape[-2] > most and needs_gradient(b):
         return torch.cat([torch.matmul(left, b) for left in a.split(most, -2)], -2)
     return torch.matmul(a, b)
 

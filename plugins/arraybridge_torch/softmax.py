@@ -1,6 +1,7 @@
 """torch's softmax and log_softmax, with masks, several axes, and a repair for long rows."""
 
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
@@ -15,14 +16,6 @@ Axis = int | tuple[int, ...]
 
 _SLACK = 32
 """A row whose sum is within this many epsilons of one needs no repair."""
-
-
-def softmax(x: Tensor, axis: Axis, *, where: Tensor | None) -> Tensor:
-    return _plain(x, axis, False) if where is None else _masked(x, axis, where, False)
-
-
-def log_softmax(x: Tensor, axis: Axis, *, where: Tensor | None) -> Tensor:
-    return _plain(x, axis, True) if where is None else _masked(x, axis, where, True)
 
 
 def _masked(x: Tensor, axis: Axis, where: Tensor, log: bool) -> Tensor:
@@ -75,11 +68,7 @@ def _plain(x: Tensor, axis: Axis, log: bool) -> Tensor:
         last = tuple(range(-len(axis), 0))
         moved = x.movedim(axis, last)
         return _plain(moved.flatten(last[0]), -1, log).reshape(moved.shape).movedim(last, axis)
-    dtype = x.dtype
-    if axis == -1:
-        short = x.shape[-1] <= LONGEST_IN_LANES[dtype] or not x.is_cpu
-    else:
-        short = x.shape[axis] <= LONGEST_IN_ONE_LANE
+    dtype, short = x.dtype, _short(x, axis)
     fused = torch.log_softmax if log else torch.softmax
     if dtype not in HALVES:
         return fused(x, axis) if short else _renormalised(fused(x, axis), axis, log)
@@ -87,6 +76,13 @@ def _plain(x: Tensor, axis: Axis, log: bool) -> Tensor:
     if short and (x.is_cuda or (x.is_cpu and axis == -1 and not log)):
         return fused(x, axis, dtype)  # autocast would widen the result
     return _plain(widened(x), axis, log).to(dtype)
+
+
+def _short(x: Tensor, axis: int) -> bool:
+    """Whether torch's own sum along an axis stays within the error bound."""
+    if axis == -1:
+        return x.shape[-1] <= LONGEST_IN_LANES[x.dtype] or not x.is_cpu
+    return x.shape[axis] <= LONGEST_IN_ONE_LANE
 
 
 def _renormalised(result: Tensor, axis: int, log: bool) -> Tensor:
@@ -108,4 +104,16 @@ def _renormalised(result: Tensor, axis: int, log: bool) -> Tensor:
     return result
 
 
-KERNELS = {"softmax": ab.Kernel(softmax), "log_softmax": ab.Kernel(log_softmax)}
+def _prepare(
+    x: Tensor, axis: Axis, where: Tensor | None, log: bool
+) -> Callable[[Tensor, Tensor | None], Tensor]:
+    if where is None and axis == -1 and x.dtype not in HALVES and _short(x, -1):
+        fused = torch.log_softmax if log else torch.softmax
+        return lambda x, where: fused(x, -1)
+    return lambda x, where: _plain(x, axis, log) if where is None else _masked(x, axis, where, log)
+
+
+KERNELS = {
+    "softmax": ab.Kernel(prepare=lambda x, axis, *, where: _prepare(x, axis, where, False)),
+    "log_softmax": ab.Kernel(prepare=lambda x, axis, *, where: _prepare(x, axis, where, True)),
+}

@@ -15,7 +15,7 @@ from arraybridge.testing import check
 from arraybridge_torch import attention, norms, products, softmax
 from plugins.torch.calls import Unreadable, normal
 
-KERNELS = {op: getattr(m, op) for m in (attention, norms, products, softmax) for op in m.KERNELS}
+KERNELS = attention.KERNELS | norms.KERNELS | products.KERNELS | softmax.KERNELS
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
@@ -26,7 +26,10 @@ def assert_right(op, *args, strict=False, **kwargs):
     def host(x):
         return ab.to(x, "numpy") if ab.is_array(x) else x
 
-    result = host(KERNELS[op](*args, **kwargs))
+    result = KERNELS[op].entry(*args, **kwargs)
+    if KERNELS[op].prepare:
+        result = result(*[x for x in (*args, *kwargs.values()) if not isinstance(x, int)])
+    result = host(result)
     settings = {name: host(value) for name, value in kwargs.items()}
     verdict = judge(op, [host(x) for x in args], settings, result, strict=strict)
     assert verdict.ok, verdict.reason

@@ -29,6 +29,17 @@ def operands(rows, columns, inner):
     return normal(*rows, inner), normal(*columns[:-1], inner, *columns[-1:])
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("inner", [1024, 2048, 4096, 12288, 32767])
+def test_equal_terms_of_any_value_stay_in_bounds(inner, transposed):
+    x = torch.linspace(0.5, 1.5, 15)[:, None, None].repeat(1, 1, inner)
+    weight = torch.ones(8, inner).T if transposed else torch.ones(inner, 8)
+    allowed = (7 + 0.75 * inner**0.5 + min(8 * inner**0.5, 1000 + inner**0.5)) * 2**-24
+    for row in x:
+        exact = row.double() @ weight.double()
+        assert_close(products.product(row, weight).double(), exact, rtol=allowed, atol=0)
+
+
 @pytest.mark.parametrize("inner", [1025, 2048, 5000])
 @pytest.mark.parametrize(("rows", "columns"), SHAPES)
 def test_sums_in_parts_have_torchs_values_and_gradients(rows, columns, inner):
