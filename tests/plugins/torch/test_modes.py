@@ -17,7 +17,7 @@ def test_only_values_are_left_out():
     others = [None, x, x[:1], x.T, x.double(), tracked, torch._neg_view(x), z, z.conj()]
     keys = [key((x, other)) for other in others]
     with torch.no_grad():
-        keys.append(key((x, tracked)))
+        assert key((x, tracked)) == key((x, x))
     for dtype in (torch.float16, torch.bfloat16):
         with torch.autocast("cpu", dtype):
             keys.append(key((x, x)))
