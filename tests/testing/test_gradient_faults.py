@@ -43,9 +43,14 @@ def divided_by_zero(x, weight, *, eps):
     ],
 )
 def test_the_fault_is_caught(op, kernel, case):
-    assert check("torch:cpu", ops=[case.split("/")[0]], select=case, gradient=torch_gradient).passed == 1
+    assert (
+        check("torch:cpu", ops=[case.split("/")[0]], select=case, gradient=torch_gradient).passed
+        == 1
+    )
     with ab.use_plugin(plugin(op, kernel, "torch")):
-        (failure,) = check("torch:cpu", ops=[case.split("/")[0]], select=case, gradient=torch_gradient).failures
+        (failure,) = check(
+            "torch:cpu", ops=[case.split("/")[0]], select=case, gradient=torch_gradient
+        ).failures
     assert "the gradient for argument" in failure.reason
 
 

@@ -11,8 +11,8 @@ from .._backends.loading import TargetError, plugins
 from .._base.types import Array
 from .._layers.basic import Linear, RMSNorm
 from .._layers.cache import KVCache
+from .._layers.module import Module
 from .._layers.to import to
-from .._layers.tree import Module
 from .._ops.activations import silu
 from .._ops.heads import merge_heads, split_heads
 from .._ops.linear import matmul
