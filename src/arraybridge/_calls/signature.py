@@ -12,6 +12,9 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 """The positional and the keyword arguments of a call."""
 Split = Callable[..., tuple[Values, Values, Values]]
 
+__type = type
+"""For generated code, whose parameters may hide ``type``. A compiler looks for it here."""
+
 
 def roles_of(
     op: str, signature: inspect.Signature, declared: Mapping[str, RoleName] | None
@@ -64,7 +67,7 @@ def converters(
     )
     keywords = ", ".join(f"{p.name!r}: {p.name}" for p in named)
     types = "".join(f"__type({p.name}), " for p in parameters if p.name not in operands)
-    scope: dict[str, Any] = {"__name__": __name__, "__type": type}
+    scope: dict[str, Any] = {"__name__": __name__, "__type": __type}
     exec(
         f"def split{bare}: return {parts}, ({types})\n"
         f"def join(__operands, __settings): {parts} = __operands, __settings; "
