@@ -6,18 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from .._proofs.draw import Draw, put
+from .._proofs.arguments import Arguments, call, ones
+from .._proofs.draw import SINGLE, WIDE, Draw, put
 from .._proofs.precision import Precision
-from .._proofs.proof import (
-    SINGLE,
-    WIDE,
-    Arguments,
-    Example,
-    Proof,
-    Sample,
-    call,
-    ones,
-)
+from .._proofs.proof import Example, Proof, Sample
 from .._proofs.rows import EMPTY_ROWS, row_samples
 from .._proofs.verdict import Expected, Host
 
@@ -68,7 +60,7 @@ def _silu(p: Precision, x: Host) -> Expected:
     return _gated(p, x, 1 / (1 + np.exp(-x)))
 
 
-def _sweep(limit: float, d: Draw, n: int, w: int, **options: bool) -> Arguments:
+def _sweep(limit: float, d: Draw, n: int, w: int, /, **options: bool) -> Arguments:
     """From ``-limit`` to ``limit``, with an exact zero at the end."""
     values = d.full(np.linspace(-limit, limit, n * w).reshape(n, w), n, w)
     return call(put(values, (-1, -1), 0), **options)
@@ -93,7 +85,7 @@ GELU = Proof(
     cases=[
         *SILU.cases,
         *(
-            replace(s, name=f"tanh form, {s.name}", bench="", vary=("values",) * bool(s.vary))
+            replace(s, name=f"tanh form, {s.name}", bench="", vary=["values"] if s.vary else [])
             for s in _samples(approximate=True)
         ),
     ],

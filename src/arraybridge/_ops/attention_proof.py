@@ -6,24 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._proofs.draw import Draw, put
+from .._proofs.arguments import Arguments, Builder, call, ones
+from .._proofs.draw import INF, NAN, SINGLE, WIDE, Draw, array, put
 from .._proofs.precision import Precision, drift, growth
 from .._proofs.products import product
-from .._proofs.proof import (
-    INF,
-    NAN,
-    SINGLE,
-    WIDE,
-    Arguments,
-    Builder,
-    Example,
-    Proof,
-    Sample,
-    Scaling,
-    call,
-    ones,
-    typical,
-)
+from .._proofs.proof import Example, Proof, Sample, Scaling, typical
 from .._proofs.verdict import Expected, Host
 
 _BLOCK = 1 << 20
@@ -172,8 +159,7 @@ def _padded(d: Draw, n: int, w: int) -> Arguments:
 
 def _samples() -> Iterator[Sample]:
     yield from typical(
-        lambda d, n, w: call(*_heads(d, n, w, min(n, 512)), causal=True),
-        large=(512, 64),
+        lambda d, n, w: call(*_heads(d, n, w, min(n, 512)), causal=True), large=(512, 64)
     )
     yield Sample("no mask", lambda d, n, w: call(*_heads(d, n, w)))
     yield Sample("causal with earlier keys", lambda d, n, w: call(*_heads(d, n, w), causal=True))
@@ -227,8 +213,8 @@ def _samples() -> Iterator[Sample]:
 
 
 def _three_keys(query: float = 0, third: float = 6, **options: object) -> Arguments:
-    keys, values = np.zeros((1, 3, 1), np.float32), np.float32([[[1], [2], [third]]])
-    return call(np.float32([[[query]]]), keys, values, **options)
+    keys, values = np.zeros((1, 3, 1), np.float32), array([[[1], [2], [third]]])
+    return call(array([[[query]]]), keys, values, **options)
 
 
 ATTENTION = Proof(

@@ -5,20 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._base.dtypes import INTEGERS
-from .._proofs.draw import put
+from .._proofs.arguments import call, ones
+from .._proofs.draw import INF, NAN, SINGLE, array, put
 from .._proofs.precision import Precision
-from .._proofs.proof import (
-    INF,
-    NAN,
-    SINGLE,
-    Example,
-    Proof,
-    Sample,
-    Scaling,
-    call,
-    ones,
-    typical,
-)
+from .._proofs.proof import Example, Proof, Sample, Scaling, typical
 from .._proofs.verdict import Expected, Host
 
 
@@ -50,11 +40,11 @@ def _samples() -> Iterator[Sample]:
 
 
 def _examples() -> Iterator[Example]:
-    table = np.float32([[1, 2], [3, 4]])
+    table = array([[1, 2], [3, 4]])
     yield Example(
-        "uint8 ids are not a mask", call(np.uint8([1, 0]), table), table[::-1], exact=True
+        "uint8 ids are not a mask", call(array([1, 0], "uint8"), table), table[::-1], exact=True
     )
-    for ids in (np.float32([0]), np.array([True]), [0.5]):
+    for ids in (array([0]), np.array([True]), [0.5]):
         yield Example("ids must be integers", call(ids, table), raises=TypeError, mentions="ids")
     bad = [(2, "int32"), (-1, "int32"), (-2, "int8"), (255, "uint8"), (2**32 - 1, "uint32")]
     for value, dtype in [*bad, (2**32, "int64"), (2**64 - 1, "uint64")]:

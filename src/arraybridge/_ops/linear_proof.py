@@ -1,28 +1,17 @@
 """The proofs of `matmul` and `linear`."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from .._base.dtypes import INTEGERS
 from .._calls.shapes import ShapeError
-from .._proofs.draw import Draw, put
+from .._proofs.arguments import Arguments, Builder, call, ones
+from .._proofs.draw import NAN, SINGLE, WIDE, Draw, array, put
 from .._proofs.precision import Precision
 from .._proofs.products import affine, double, flat
-from .._proofs.proof import (
-    NAN,
-    SINGLE,
-    WIDE,
-    Arguments,
-    Builder,
-    Example,
-    Proof,
-    Sample,
-    Scaling,
-    call,
-    ones,
-    typical,
-)
+from .._proofs.proof import Example, Proof, Sample, Scaling, typical
 from .._proofs.verdict import Expected, Host
 
 
@@ -113,6 +102,7 @@ def _linear_samples() -> Iterator[Sample]:
 
         return build
 
+    odd = partial(Sample, size=(7, 67))
     yield from typical(rows(4), large=(1536, 576))
     yield Sample("no bias", lambda d, n, w: call(d(4, w), d(w, n)))
     yield Sample("short sums", rows(4), size=(6, 3))
@@ -136,20 +126,14 @@ def _linear_samples() -> Iterator[Sample]:
     yield Sample("leading axes", rows(2, 3), ("float16", "float32"))
     for out_in in (False, True):
         order = "out_in" if out_in else "in_out"
-        yield Sample(f"1 rows, {order}", rows(1, out_in=out_in), size=(7, 67), vary=("values",))
+        yield odd(f"1 rows, {order}", rows(1, out_in=out_in), vary=("values",))
         for count in (7, 16, 35):
-            name = f"{count} rows, {order}"
-            yield Sample(name, rows(count, out_in=out_in), WIDE, size=(7, 67))
+            yield odd(f"{count} rows, {order}", rows(count, out_in=out_in), WIDE)
         for half in ("float16", "bfloat16"):
             for count in (1, 7, 35):
                 build = rows(count, weight=half, out_in=out_in)
-                yield Sample(
-                    f"{count} rows, {order}, {half} weight",
-                    build,
-                    SINGLE,
-                    size=(7, 67),
-                    vary=("values",) * (count == 1),
-                )
+                name = f"{count} rows, {order}, {half} weight"
+                yield odd(name, build, SINGLE, vary=["values"] if count == 1 else [])
     yield Sample("half weight", rows(4, weight="bfloat16"), ("float64",))
     yield Sample(
         "subnormal half weight",
@@ -176,16 +160,12 @@ def _linear_samples() -> Iterator[Sample]:
 
 
 def _exact(dtype: str, big: int) -> Example:
-    return Example(
-        f"{dtype} is exact",
-        call(np.array(np.array([[big]], dtype), dtype), np.ones((1, 1), dtype)),
-        np.array([[big]], dtype),
-        exact=True,
-    )
+    x = array([[big]], dtype)
+    return Example(f"{dtype} is exact", call(x, np.ones_like(x)), x, exact=True)
 
 
-_MATRIX = np.float32([[5, -2, 1, 4], [-5, 5, 5, 0], [5, 0, 0, 4]])
-_VECTOR = np.float32([1, 0, 0.5, 1])
+_MATRIX = array([[5, -2, 1, 4], [-5, 5, 5, 0], [5, 0, 0, 4]])
+_VECTOR = array([1, 0, 0.5, 1])
 
 MATMUL = Proof(
     expected=_matmul,

@@ -6,19 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._proofs.draw import Draw, put
+from .._proofs.arguments import Arguments, call, ones
+from .._proofs.draw import NAN, SINGLE, WIDE, Draw, array, put
 from .._proofs.precision import Precision, growth
-from .._proofs.proof import (
-    NAN,
-    SINGLE,
-    WIDE,
-    Arguments,
-    Example,
-    Proof,
-    Sample,
-    call,
-    ones,
-)
+from .._proofs.proof import Example, Proof, Sample
 from .._proofs.rows import EMPTY_ROWS, row_samples
 from .._proofs.verdict import Expected, Host
 
@@ -125,7 +116,9 @@ RMS_NORM = Proof(
     gradients={
         "a zero row that the loss ignores": lambda d, n, w: call(put(d(n, w), 0, 0), d(w), eps=0.0)
     },
-    examples=[Example("squares past float16", call(np.float16([300, -300])), [1, -1], exact=True)],
+    examples=[
+        Example("squares past float16", call(array([300, -300], "float16")), [1, -1], exact=True)
+    ],
     bad_inputs=_BAD,
     empty_inputs=EMPTY_ROWS,
 )
@@ -137,14 +130,14 @@ LAYER_NORM = replace(
     examples=[
         Example(
             "four numbers from 40000",
-            call(np.float32([40000, 40001, 40002, 40003])),
+            call(array([40000, 40001, 40002, 40003])),
             [-1.341635, -0.447212, 0.447212, 1.341635],
         ),
         *(
             Example("a constant row gives exact zeros", call(x), x * 0, exact=True)
             for x in (np.full((6, 38), value, np.float32) for value in (0.1, 3e4 / 7))
         ),
-        Example("a tiny variance counts", call(np.float32([-9.9e-4, 9.9e-4]), eps=1e-12), [-1, 1]),
+        Example("a tiny variance counts", call(array([-9.9e-4, 9.9e-4]), eps=1e-12), [-1, 1]),
     ],
     bad_inputs=[*_BAD, ones((2, 3), None, (1,)), ones((2, 3), (3,), (1, 3))],
 )

@@ -6,21 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from .._proofs.draw import Draw, put
+from .._proofs.arguments import Arguments, Builder, call, ones
+from .._proofs.draw import NAN, SINGLE, Draw, put
 from .._proofs.precision import Precision
 from .._proofs.products import affine, double, flat
-from .._proofs.proof import (
-    NAN,
-    SINGLE,
-    Arguments,
-    Builder,
-    Proof,
-    Sample,
-    Scaling,
-    call,
-    ones,
-    typical,
-)
+from .._proofs.proof import Proof, Sample, Scaling, typical
 from .._proofs.verdict import Expected, Host
 
 
@@ -54,7 +44,7 @@ def _rows(
     def build(d: Draw, n: int, w: int) -> Arguments:
         group, top = (64, 128) if bits == 8 else (32, 8)
         groups = -(-w // group)
-        codes = put(d.ids(2 * top, n, groups * group) - top, np.s_[:, w:], 0).astype(np.int8)
+        codes: Host = put(d.ids(2 * top, n, groups * group) - top, np.s_[:, w:], 0).astype(np.int8)
         if bits == 4:
             halves = (codes + 8).astype(np.uint8).reshape(n, groups, 2, 16)
             codes = (halves[:, :, 0] + 16 * halves[:, :, 1]).reshape(n, groups * 16)

@@ -6,16 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._proofs.arguments import call, ones
+from .._proofs.draw import SINGLE
 from .._proofs.precision import Precision
-from .._proofs.proof import (
-    SINGLE,
-    Example,
-    Proof,
-    Sample,
-    Scaling,
-    call,
-    ones,
-)
+from .._proofs.proof import Example, Proof, Sample, Scaling
 from .._proofs.rows import row_samples
 from .._proofs.verdict import Expected, Host
 
@@ -75,7 +69,7 @@ def _samples() -> Iterator[Sample]:
     )
 
 
-_UNIT = np.float32([1, 0])
+_UNIT = array([1, 0])
 
 ROPE = Proof(
     expected=_expected,
@@ -91,7 +85,7 @@ ROPE = Proof(
         ),
         Example(
             "list positions are not rounded to half",
-            call(np.float16([[_UNIT]]), [2049]),
+            call(array([[_UNIT]], "float16"), [2049]),
             [[[math.cos(2049), math.sin(2049)]]],
         ),
     ],

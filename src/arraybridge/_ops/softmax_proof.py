@@ -6,20 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from .._proofs.draw import Draw, put
+from .._proofs.arguments import Arguments, call, ones
+from .._proofs.draw import INF, NAN, SINGLE, WIDE, Draw, array, put
 from .._proofs.precision import Precision, growth
-from .._proofs.proof import (
-    INF,
-    NAN,
-    SINGLE,
-    WIDE,
-    Arguments,
-    Example,
-    Proof,
-    Sample,
-    call,
-    ones,
-)
+from .._proofs.proof import Example, Proof, Sample
 from .._proofs.rows import EMPTY_ROWS, row_samples
 from .._proofs.verdict import Expected, Host
 
@@ -107,7 +97,7 @@ SOFTMAX = Proof(
         "the gradient of large scores": lambda d, n, w: call(d(n, w, scale=3, mean=1e4)),
     },
     examples=[
-        Example("equal large scores", call(np.float32([1000, 1000])), [0.5, 0.5]),
+        Example("equal large scores", call(array([1000, 1000])), [0.5, 0.5]),
         Example(
             "seventy thousand float16 zeros",
             call(np.zeros(70000, np.float16)),
@@ -116,11 +106,11 @@ SOFTMAX = Proof(
         ),
         Example(
             "a list mask stays boolean",
-            call(np.float32([3, 4]), where=[False, True]),
+            call(array([3, 4]), where=[False, True]),
             [0, 1],
             exact=True,
         ),
-        Example("int8 does not wrap", call(np.int8([-100, 100])), [0, 1]),
+        Example("int8 does not wrap", call(array([-100, 100], "int8")), [0, 1]),
     ],
     bad_inputs=[
         *(call(np.ones((2, 3), np.float32), axis) for axis in (2, -3, (0, 0), (1, -1))),
@@ -132,5 +122,5 @@ SOFTMAX = Proof(
 LOG_SOFTMAX = replace(
     SOFTMAX,
     expected=_log_softmax,
-    examples=[Example("equal huge scores", call(np.float32([1e8, 1e8])), [-0.693147] * 2)],
+    examples=[Example("equal huge scores", call(array([1e8, 1e8])), [-0.693147] * 2)],
 )

@@ -8,6 +8,10 @@ import numpy as np
 
 from .verdict import Host
 
+NAN, INF = float("nan"), float("inf")
+SINGLE = ("float32",)
+WIDE = ("float32", "float64")
+
 
 class Draw:
     """The random arrays of one case. The same name gives the same values everywhere."""
@@ -39,6 +43,10 @@ class Draw:
 
     def mask(self, *shape: int) -> Host:
         return np.asarray(self.rng.random(shape) < 0.7)
+
+
+def array(values: object, dtype: str = "float32") -> Host:
+    return np.array(values, dtype)
 
 
 def put(x: Host, where: Any, value: Any) -> Host:

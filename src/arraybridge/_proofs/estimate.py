@@ -11,7 +11,7 @@ import numpy as np
 
 from .._base.dtypes import COMPLEXES, FLOATS
 from .precision import Precision, growth
-from .verdict import Expected, ExpectedTuple, Host
+from .verdict import Expected, ExpectedTuple, Host, parts
 
 _RUNS = 6  # enough that no element stays put in all of them by chance
 _NOISE = 4  # in roundings: large enough to show in float64, where nothing is wider
@@ -103,7 +103,7 @@ def estimate(
 
     if not isinstance(right, tuple):
         return part(np.asarray(right), [np.asarray(x) for x in runs], stated)
-    columns = zip(right, *runs, strict=True)  # type: ignore[call-overload]
+    columns = zip(right, *map(parts, runs), strict=True)
     bounds = stated if isinstance(stated, tuple) else (stated,) * len(right)
     return ExpectedTuple(
         tuple(

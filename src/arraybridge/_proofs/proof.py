@@ -2,60 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
+from typing import Literal, NamedTuple
 
 from .._base.dtypes import FLOATS
+from .arguments import Arguments, Builder
 from .draw import Draw
 from .verdict import Expected, ExpectedTuple
 
-NAN, INF = float("nan"), float("inf")
-SINGLE = ("float32",)
-WIDE = ("float32", "float64")
 SMALL = (6, 38)  # a width that leaves a tail after vectors of any length
-
-
-class Arguments(NamedTuple):
-    """The arguments of one call."""
-
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-    def values(self) -> list[Any]:
-        return [*self.args, *self.kwargs.values()]
-
-    def arrays(self) -> list[Any]:
-        return [x for x in self.values() if hasattr(x, "shape") and not isinstance(x, np.generic)]
-
-    def replaced(self, position: int, value: object) -> "Arguments":
-        return self._with([value if i == position else x for i, x in enumerate(self.values())])
-
-    def map(self, convert: Callable[[int, Any], object]) -> "Arguments":
-        """Replace each host array by ``convert(position, array)``."""
-        values = enumerate(self.values())
-        return self._with([convert(i, x) if isinstance(x, np.ndarray) else x for i, x in values])
-
-    def _with(self, new: list[Any]) -> "Arguments":
-        count = len(self.args)
-        return Arguments(tuple(new[:count]), dict(zip(self.kwargs, new[count:], strict=True)))
-
-
-def call(*args: object, **kwargs: object) -> Arguments:
-    """The arguments of a call, written as in the call itself, with NumPy arrays."""
-    return Arguments(args, kwargs)
-
-
-def ones(*shapes: object, **kwargs: object) -> Arguments:
-    """A call with float32 ones of each shape. What is not a tuple is passed as it is."""
-    return call(*(np.ones(s, np.float32) if isinstance(s, tuple) else s for s in shapes), **kwargs)
-
-
-Builder = Callable[[Draw, int, int], Arguments]
-"""Gets a `Draw`, a count and a width. The suite raises the count to reach a kernel's thresholds,
-and lowers both to shrink a failure."""
-
-Variation = Literal["layouts", "values", "sizes"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +22,7 @@ class Sample:
     _: KW_ONLY
     size: tuple[int, int] = SMALL
     """The count and the width. Samples should share them, as some libraries compile for each."""
-    vary: Sequence[Variation] = ()
+    vary: Sequence[Literal["layouts", "values", "sizes"]] = ()
     """Repeat it in every memory layout, with special values in each floating operand, or on both
     sides of each of a kernel's thresholds."""
     bench: str = ""
@@ -117,6 +71,8 @@ class Scaling(NamedTuple):
 class Proof:
     """An operation's reference, bound and cases. Every part may be left out.
 
+    >>> import numpy as np
+    >>> from arraybridge.testing import call
     >>> proof = Proof(
     ...     reference=lambda x: x * np.tanh(np.logaddexp(0, x)),
     ...     cases=[Sample("far from zero", lambda d, n, w: call(d(n, w, scale=100)))],

@@ -5,18 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._base.dtypes import FLOATS
-from .draw import Draw, put
-from .proof import (
-    INF,
-    NAN,
-    SINGLE,
-    WIDE,
-    Arguments,
-    Builder,
-    Sample,
-    ones,
-    typical,
-)
+from .arguments import Arguments, Builder, ones
+from .draw import INF, NAN, SINGLE, WIDE, Draw, put
+from .proof import Sample, typical
 from .verdict import Host
 
 EMPTY_ROWS = (ones((2, 0)), ones((0, 3)))

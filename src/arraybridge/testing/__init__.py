@@ -1,8 +1,9 @@
 """The conformance suite, the parts of an operation's proof, and a comparison of any two arrays."""
 
+from .._proofs.arguments import call
 from .._proofs.draw import Draw
 from .._proofs.precision import Precision
-from .._proofs.proof import Example, Proof, Sample, Scaling, call, typical
+from .._proofs.proof import Example, Proof, Sample, Scaling, typical
 from .._verify.suite.case import Case
 from .._verify.suite.cases import benchmarks, cases
 from .._verify.suite.check import check

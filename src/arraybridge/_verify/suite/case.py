@@ -10,9 +10,9 @@ import numpy as np
 from ..._backends.registry import library_named
 from ..._calls.operation import Operation
 from ..._calls.plan import Plan
+from ..._proofs.arguments import Arguments, Builder
 from ..._proofs.draw import Draw
 from ..._proofs.expect import expect, proof_of
-from ..._proofs.proof import Arguments, Builder
 from ..._proofs.verdict import Expected, ExpectedTuple
 from .layouts import fitted, lay_out
 from .target import Skip, Target

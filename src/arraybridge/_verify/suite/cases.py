@@ -1,6 +1,6 @@
 """The one list of cases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -10,7 +10,7 @@ from ..._proofs.expect import proof_of
 from .case import Case, OperationCase
 from .general import general_samples
 from .layer_cases import layer_cases
-from .rules import operation_rules, other_rules
+from .rules import RULES, operation_rules
 from .variations import layouts, special_values
 
 
@@ -45,7 +45,7 @@ def cases_of(operation: Operation[..., Any]) -> tuple[Case, ...]:
     return (*sampled, *operation_rules(operation, usual_case(sampled)))
 
 
-def usual_case(given: list[OperationCase] | tuple[Case, ...]) -> OperationCase | None:
+def usual_case(given: Iterable[Case]) -> OperationCase | None:
     """The small typical call in float32, among an operation's cases."""
     return next((c for c in given if isinstance(c, OperationCase) and c.bench == "small"), None)
 
@@ -53,7 +53,7 @@ def usual_case(given: list[OperationCase] | tuple[Case, ...]) -> OperationCase |
 @cache
 def other_cases() -> tuple[Case, ...]:
     """The cases of layers, transfers and files."""
-    return (*layer_cases(), *other_rules())
+    return (*layer_cases(), *RULES)
 
 
 def cases() -> tuple[Case, ...]:

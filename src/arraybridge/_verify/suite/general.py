@@ -11,8 +11,9 @@ import numpy as np
 from ..._backends.registry import library_named
 from ..._calls.operation import Operation
 from ..._calls.plan import Plan
-from ..._proofs.draw import Draw, put
-from ..._proofs.proof import SINGLE, Arguments, Builder, Sample, typical
+from ..._proofs.arguments import Arguments, Builder
+from ..._proofs.draw import SINGLE, Draw, put
+from ..._proofs.proof import Sample, typical
 from ..._proofs.verdict import parts
 
 _SHAPES = (("n", "w"), ("w",), ("w", 6), ("n",), (2, "n", "w"), (1, 2, "n", "w"), ())

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._base.dtypes import FLOATS
 from ..._base.types import Array
+from ..._proofs.arguments import Arguments
 from ..._proofs.draw import Draw, put
-from ..._proofs.proof import Arguments
 from ..._proofs.verdict import Expected, ExpectedTuple, Host, parts
 from .target import Gradient, Skip, Target, require
 

@@ -22,8 +22,9 @@ from ..._ops.embedding import embedding
 from ..._ops.linear import linear
 from ..._ops.norms import layer_norm, rms_norm
 from ..._ops.quantized import quantized_linear
+from ..._proofs.arguments import Arguments, call
 from ..._proofs.draw import Draw
-from ..._proofs.proof import SMALL, Arguments, call
+from ..._proofs.proof import SMALL
 from ..._proofs.verdict import Expected, Host
 from .case import Case, LayerCase, Rule, answer
 from .gradients import check_gradients

@@ -73,7 +73,7 @@ _VIEWS: dict[str, Callable[[Target, Host], Array]] = {
 LAYOUTS = (*_VIEWS, "broadcast", *HOST_LAYOUTS)
 
 
-def lay_out(t: Target, x: Host, layout: str) -> Array:
+def lay_out(t: Target, x: Host, layout: str) -> object:
     """Put the values of ``x`` on a target, in a layout or, for ``""``, plainly."""
     if not layout or not x.ndim:
         return t.put(x)

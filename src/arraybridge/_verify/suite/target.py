@@ -13,7 +13,7 @@ from ..._backends.targets import resolve, target_of
 from ..._base.dtypes import FLOATS, widest
 from ..._base.types import Array
 from ..._layers.to import to
-from ..._proofs.proof import Arguments
+from ..._proofs.arguments import Arguments
 from ..._proofs.verdict import Host
 from .close import assert_close
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._calls.observers import Call, observe
 from ..._calls.plan import PORTABLE
-from ..._proofs.proof import Arguments
+from ..._proofs.arguments import Arguments
 from ..._proofs.verdict import Host, Verdict, parts
 from .case import OperationCase, answer
 from .target import Target, require, silence

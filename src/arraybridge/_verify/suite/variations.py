@@ -9,9 +9,9 @@ import ml_dtypes
 import numpy as np
 
 from ..._base.dtypes import FLOATS
-from ..._proofs.draw import Draw, put
+from ..._proofs.arguments import Arguments, Builder
+from ..._proofs.draw import INF, NAN, Draw, put
 from ..._proofs.expect import proof_of
-from ..._proofs.proof import INF, NAN, Arguments, Builder
 from .case import Case, OperationCase
 from .layouts import LAYOUTS
 

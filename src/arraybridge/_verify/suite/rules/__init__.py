@@ -2,6 +2,6 @@
 
 from . import layers, places, shapes
 from .operations import operation_rules
-from .registry import other_rules
+from .registry import RULES
 
-__all__ = ["layers", "operation_rules", "other_rules", "places", "shapes"]
+__all__ = ["RULES", "layers", "operation_rules", "places", "shapes"]

@@ -11,8 +11,8 @@ from ...._layers.lora import LoRA
 from ...._layers.quantized import quantize
 from ...._layers.to import to
 from ...._ops.quantized import quantized_linear
+from ...._proofs.arguments import call
 from ...._proofs.draw import Draw
-from ...._proofs.proof import call
 from ..case import answer
 from ..target import Target, require
 from .places import scratch_file

@@ -13,8 +13,9 @@ from ...._base.dtypes import FLOATS
 from ...._calls.operation import Operation
 from ...._calls.shapes import ShapeError
 from ...._layers.to import to
+from ...._proofs.arguments import Arguments
 from ...._proofs.expect import proof_of
-from ...._proofs.proof import SMALL, Arguments, Example
+from ...._proofs.proof import SMALL, Example
 from ...._proofs.verdict import parts
 from ..case import OperationCase, Rule, answer
 from ..gradients import check_gradients

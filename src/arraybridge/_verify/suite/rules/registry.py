@@ -15,7 +15,3 @@ def rule(op: str) -> Callable[[Callable[[Target], None]], None]:
 
 def spaced(function: Callable[..., None]) -> str:
     return function.__name__.replace("_", " ")
-
-
-def other_rules() -> list[Rule]:
-    return RULES

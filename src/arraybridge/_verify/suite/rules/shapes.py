@@ -3,8 +3,9 @@
 import numpy as np
 
 from ...._calls.shapes import ShapeError, assert_shape, broadcast_shapes
+from ..case import Rule
 from ..target import Target, raises, require
-from .registry import rule
+from .registry import RULES, rule
 
 
 @rule("shapes")
@@ -22,7 +23,6 @@ def assert_shape_prints_both_shapes(t: Target) -> None:
             assert_shape(t.put(np.ones((2, 3), np.float32)), *dims)
 
 
-@rule("shapes")
 def shapes_broadcast(t: Target) -> None:
     for a, b, expected in (
         ((3, 1), (1, 4), (3, 4)),
@@ -35,3 +35,6 @@ def shapes_broadcast(t: Target) -> None:
         broadcast_shapes((3,), (4,))
     with raises(ShapeError):
         broadcast_shapes((-1,), (1,))
+
+
+RULES.append(Rule(op="shapes", name="broadcast shapes", check=shapes_broadcast))
