@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._proofs.arguments import call, ones
-from .._proofs.draw import SINGLE
+from .._proofs.draw import SINGLE, array
 from .._proofs.precision import Precision
 from .._proofs.proof import Example, Proof, Sample, Scaling
 from .._proofs.rows import row_samples
