@@ -1,7 +1,6 @@
 """The smallest model: `Linear` and `softmax`, with every shape asserted. It needs no download."""
 
 import argparse
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ class Classifier(ab.Module):
     def __init__(self, features: int, classes: int, seed: int = 0) -> None:
         self.scores = ab.Linear(features, classes, seed)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: ab.Array) -> ab.Array:
         batch, _ = ab.assert_shape(x, None, self.scores.in_features)
         logits = self.scores(x)
         ab.assert_shape(logits, batch, self.scores.out_features)

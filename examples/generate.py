@@ -12,7 +12,7 @@ from tokenizers.decoders import DecodeStream
 import arraybridge as ab
 import gpt2
 import llama
-from hub import read_config, read_tokenizer
+from hub import end_tokens, read_config, read_tokenizer
 
 FAMILIES = {"llama": llama, "gpt2": gpt2}
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -62,7 +62,7 @@ def stream(
 
 
 def sample(
-    logits: np.ndarray, temperature: float, top_k: int | None, top_p: float, rng: Any
+    logits: np.ndarray, temperature: float, top_k: int | None, top_p: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw a token from each row of logits."""
     if np.isnan(logits.max()):
@@ -122,7 +122,7 @@ def main(arguments: argparse.Namespace) -> int:
         model = ab.quantize(model, arguments.bits)
     prompts = [tokenizer.encode(prompt).ids for prompt in arguments.prompts]
     options = {name: vars(arguments)[name] for name in ("temperature", "top_k", "top_p", "seed")}
-    options["end"] = config.get("eos_token_id")
+    options["end"] = end_tokens(arguments.model)
 
     print("Warming up; the first run on a machine compiles the kernels.", file=sys.stderr)
     kernels = ab.explain(generate, model, prompts, min(arguments.tokens, 2))
@@ -134,7 +134,9 @@ def main(arguments: argparse.Namespace) -> int:
         times.append(time.perf_counter())
     print()
     for row, prompt in enumerate(prompts[1:], 1):
-        print(f"\n{tokenizer.decode(prompt + [step[row] for step in steps])}")
+        new = [step[row] for step in steps]
+        last = next((i for i, token in enumerate(new) if token in options["end"]), len(new))
+        print(f"\n{tokenizer.decode(prompt + new[: last + 1])}")
     if len(times) > 1:
         rate = (len(times) - 1) * len(prompts) / (times[-1] - times[0])
         print(f"\n{len(times)} tokens on {home_of(model)}, {rate:.1f} tokens/s")

@@ -95,4 +95,4 @@ def load(model: str | Path, target: str = "numpy", *, dtype: Any = None) -> GPT2
     }
     if "lm_head.weight" in weights:  # the one weight that is stored (out, in)
         weights["lm_head.weight"] = weights["lm_head.weight"].T
-    return ab.fill(gpt2, weights)
+    return ab.fill(gpt2, weights, layout="in_out")

@@ -3,10 +3,12 @@
 import json
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.errors import EntryNotFoundError
 from tokenizers import Tokenizer
 
 Config = dict[str, Any]
@@ -33,22 +35,44 @@ def weights_folder(model: str | Path) -> Path:
 
 def read_tokenizer(model: str | Path) -> Tokenizer:
     path = _file(model, "tokenizer.json")
-    text = path.read_text("utf-8-sig")
+    text = json.dumps(_read_json(path))
     try:
-        return Tokenizer.from_str(text)
+        tokenizer = Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing narrower
         raise ValueError(f"{path} is not a tokenizer: {error}") from None
+    # The file remembers these from whatever the tokenizer was last used for.
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def _read_json(path: Path) -> Config:
+    try:
+        parsed = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise ValueError(f"{path} must hold a JSON object")
+    return parsed
+
+
+def end_tokens(model: str | Path) -> list[int]:
+    """The tokens that end a text: those of the generation config, or else of the config."""
+    for name in ("generation_config.json", "config.json"):
+        with suppress(FileNotFoundError, EntryNotFoundError):
+            path = _file(model, name)
+            if (listed := _read_json(path).get("eos_token_id")) is not None:
+                ends = listed if isinstance(listed, list) else [listed]
+                if any(type(token) is not int for token in ends):
+                    raise ValueError(f"{path}: eos_token_id must be integers, not {listed!r}")
+                return ends
+    return []
 
 
 def read_config(model: str | Path, *sizes: str, **supported: list[Any]) -> Config:
     """A model's config, if it has these sizes and only settings that we can honour."""
     path = _file(model, "config.json")
-    try:
-        config = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(config, dict):
-        raise ValueError(f"{path} must hold a JSON object")
+    config = _read_json(path)
     faults = [
         f"{name} is {config[name]!r}, but only {values} would work"
         for name, values in (supported | {"quantization_config": [None]}).items()

@@ -12,11 +12,14 @@ DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LONGEST = 256
 """The tokens of a sentence that the model was trained to read."""
 
+WORDS = "embeddings.word_embeddings.weight"
 OUR_NAMES = {
-    r"^bert\.|^encoder\.|^embeddings\.|attention\.self\.|_embeddings": "",
+    r"^encoder\.|^embeddings\.|attention\.self\.|_embeddings": "",
     r"attention\.output\.": "mixed.",
     r"intermediate\.dense": "inner",
     "LayerNorm": "norm",
+    "gamma$": "weight",  # the names in checkpoints that came from TensorFlow
+    "beta$": "bias",
 }
 
 
@@ -73,10 +76,17 @@ def load(model: str | Path = DEFAULT_MODEL, target: str = "numpy", *, dtype: Any
     with ab.blank():
         encoder = Encoder(read_config(model, *sizes.split(), "max_position_embeddings", **honoured))
     weights = ab.load(weights_folder(model), target, dtype="float32" if dtype is None else dtype)
+    # A checkpoint may hold the encoder under a prefix, beside a head for some task.
+    prefix = next((n.removesuffix(WORDS) for n in weights if n.endswith(WORDS)), "")
+    parts = (f"{prefix}embeddings.", f"{prefix}encoder.")
+    weights = {
+        name.removeprefix(prefix): array
+        for name, array in weights.items()
+        if name.startswith(parts) and not name.endswith("_ids")
+    }
     for theirs, ours in OUR_NAMES.items():
         weights = {re.sub(theirs, ours, name): array for name, array in weights.items()}
-    used = {n: w for n, w in weights.items() if not n.startswith(("pooler.", "position_ids"))}
-    return ab.fill(encoder, used, layout="out_in")
+    return ab.fill(encoder, weights, layout="out_in")
 
 
 def tokenize(sentences: list[str], model: str | Path = DEFAULT_MODEL) -> tuple[Any, Any]:

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import arraybridge as ab
 import gpt2
+import hub
 import llama
 from generate import generate, sample
 
@@ -92,3 +94,23 @@ def test_an_unknown_target_is_one_line_of_advice(script):
 
 def test_the_classifier_runs():
     assert run("classifier.py", "--target", "python").stdout.startswith("Probabilities on python")
+
+
+def test_a_prompt_is_not_padded_or_cut_as_the_tokenizer_last_was(tmp_path):
+    tokenizer = Tokenizer(models.WordLevel({"?": 0, "a": 1}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.enable_padding(length=8)
+    tokenizer.enable_truncation(2)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert hub.read_tokenizer(tmp_path).encode("a a a").ids == [1, 1, 1]
+
+
+def test_end_tokens_come_from_the_generation_config_first(tmp_path):
+    (tmp_path / "config.json").write_text('{"eos_token_id": 0}')
+    assert hub.end_tokens(tmp_path) == [0]
+    for text, expected in [("{}", [0]), ('{"eos_token_id": [2, 7]}', [2, 7])]:
+        (tmp_path / "generation_config.json").write_text(text)
+        assert hub.end_tokens(tmp_path) == expected
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": "2"}')
+    with pytest.raises(ValueError, match=r"generation_config\.json: eos_token_id"):
+        hub.end_tokens(tmp_path)

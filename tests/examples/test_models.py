@@ -2,8 +2,10 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 
@@ -130,3 +132,42 @@ def test_minilm_gives_the_reference_embeddings_for_a_padded_batch():
     for target in ("numpy", "torch:cpu", "jax:cpu"):
         vectors = minilm.load(target=target)(*ab.to(minilm.tokenize(sentences), target))
         np.testing.assert_allclose(ab.to(vectors, "numpy"), expected, atol=1e-5, strict=True)
+
+
+def test_a_tied_checkpoint_has_the_gradients_of_transformers(tmp_path):
+    torch.manual_seed(0)
+    reference = transformers.LlamaForCausalLM(SMALL["llama with every option"][1])
+    reference.config.save_pretrained(tmp_path)
+    # This keeps the table under the name of the head alone.
+    safetensors.torch.save_model(reference, tmp_path / "model.safetensors")
+    ids = [[5, 9, 1, 30]]
+    reference(torch.tensor(ids)).logits.log_softmax(-1)[..., 3].sum().backward()
+    expected = {
+        name.removeprefix("model."): x.grad.T if name.endswith("proj.weight") else x.grad
+        for name, x in reference.named_parameters()
+    }
+
+    def loss(model):
+        return ab.log_softmax(model(ab.to(ids, ab.target_of(model.norm.weight))))[..., 3].sum()
+
+    model = llama.load(tmp_path, "torch:cpu")
+    parameters = {name: x.requires_grad_() for name, x in model.parameters().items()}
+    loss(model).backward()
+    on_jax = jax.jit(jax.grad(loss))(llama.load(tmp_path, "jax:cpu")).parameters()
+    for ours in ({name: x.grad for name, x in parameters.items()}, ab.to(on_jax, "torch:cpu")):
+        torch.testing.assert_close(ours, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("prefix", ["bert.", "0.auto_model.", ""])
+def test_a_bert_with_a_head_and_older_names_loads(tmp_path, prefix):
+    torch.manual_seed(0)
+    reference = transformers.BertForPreTraining(transformers.BertConfig(**LLAMA)).eval()
+    reference.config.save_pretrained(tmp_path)
+    weights = {f"{prefix}embeddings.position_ids": torch.arange(512)}
+    for name, x in reference.state_dict().items():
+        name = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+        weights[name.replace("bert.", prefix)] = x.clone()
+    safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
+    ids = np.array([[5, 9, 1]])
+    expected = torch.nn.functional.normalize(reference.bert(torch.tensor(ids))[0].mean(1))
+    np.testing.assert_allclose(minilm.load(tmp_path)(ids, ids > 0), expected.detach(), atol=1e-5)

@@ -40,7 +40,8 @@ def _choose(folder: Path) -> Path:
         if found:
             return found[0]
     others = [other_format(f, OTHER_FORMATS[f.suffix]) for f in files if f.suffix in OTHER_FORMATS]
-    raise FileNotFoundError(". ".join([f"{folder} holds no .safetensors file", *others[:1]]))
+    why = others[0] if others else "arraybridge reads no other kind"
+    raise FileNotFoundError(f"{folder} holds no .safetensors file; {why}")
 
 
 def parse_json(path: Path, text: str | bytes) -> dict[str, Any]:
