@@ -62,7 +62,11 @@ def stream(
 
 
 def sample(
-    logits: np.ndarray, temperature: float, top_k: int | None, top_p: float, rng: np.random.Generator
+    logits: np.ndarray,
+    temperature: float,
+    top_k: int | None,
+    top_p: float,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Draw a token from each row of logits."""
     if np.isnan(logits.max()):
