@@ -12,3 +12,12 @@ def _load() -> ab.Backend:
 @ab.hookimpl
 def arraybridge_backends() -> list[ab.BackendSpec]:
     return [ab.BackendSpec(name="jax", package="jax", load=_load, extra="jax")]
+
+
+@ab.hookimpl(trylast=True)
+def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
+    if backend != "jax":
+        return {}
+    from .attention import KERNELS
+
+    return KERNELS
