@@ -1,14 +1,34 @@
 """Run an operation's portable body."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 from .._backends.library import Library
-from .._backends.registry import find_library
+from .._backends.registry import find_library, library_of
 from .._base.dtypes import FLOATS, HALVES
 from .._base.types import Array, DType
 from .definition import Definition
 from .signature import Values
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def as_body(function: Callable[P, R]) -> Callable[P, R]:
+    """Run a layer's own arithmetic as a body runs: beside its first argument, and compiled."""
+
+    @wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        library, chosen = library_of(args[0]), function
+        if library.compiles:
+            if function not in library.compiled:
+                library.compiled[function] = library.backend.compile(function.__name__, function)
+            chosen = library.compiled[function]
+        with library.backend.device_scope(args[0]):
+            return chosen(*args, **kwargs)
+
+    return run
 
 
 def run_body(operation: Definition, library: Library, settings: Values, *operands: Any) -> Any:

@@ -7,6 +7,7 @@ from .._backends.library import Library
 from .._backends.registry import find_library, library_of
 from .._base.dtypes import SIGNED
 from .._base.types import Array, Shape
+from .._calls.body import as_body
 from .._calls.operands import FLOAT, MASK, reconcile
 from .._calls.shapes import ShapeError, tidy, unknown
 from .._ops.attention import attention
@@ -68,26 +69,12 @@ class KVCache(Module):
         library, (x, keep) = reconcile("KVCache", {"x": FLOAT, "keep": MASK}, (x, keep))
         if len(x.shape) < 2:
             raise ShapeError(f"KVCache: x has shape {tidy(x.shape)}, but must be (..., seq, width)")
-        with library.backend.device_scope(x):
-            return self._positions(library, x, keep)
-
-    def _positions(self, library: Library, x: Array, keep: Array | None) -> Array:
         _check_known("x", x.shape)
-        xp, dtype = library.xp, library.widest(SIGNED, x)
-        if keep is None:
-            steps = xp.broadcast_to(
-                library.cast(library.arange(x.shape[-2], x), dtype), x.shape[:-1]
-            )
-        else:
-            real = xp.astype(_check_keep(keep, x.shape[:-1]), dtype)
-            steps = xp.cumulative_sum(real, axis=-1) - real
-        if self.visible is None:
-            return steps
+        if keep is not None:
+            _check_keep(keep, x.shape[:-1])
         if library.backend.writable(x) and (claim := getattr(self, "_note", None)):
-            past = self.visible[..., : claim.length]
-        else:
-            past = self.visible & (library.arange(self.capacity, x) < self.length)
-        return steps + xp.sum(xp.astype(past, dtype), axis=-1, keepdims=True)
+            return _positions(x, keep, self.visible[..., : claim.length], None)
+        return _positions(x, keep, self.visible, self.length)
 
     def attend(
         self, q: Array, k: Array, v: Array, *, keep: Array | None = None, scale: float | None = None
@@ -111,12 +98,12 @@ class KVCache(Module):
         if keep is not None:
             _check_keep(keep, (*k.shape[:-3], k.shape[-2]))
         writable = library.backend.writable
-        if writable(q) and writable(k) and writable(v) and (
-            self.keys is None or (writable(self.keys) and writable(self.values))
-        ):  # fmt: skip
-            with library.backend.device_scope(k):
+        with library.backend.device_scope(k):
+            if writable(q) and writable(k) and writable(v) and (
+                self.keys is None or (writable(self.keys) and writable(self.values))
+            ):  # fmt: skip
                 return self._in_place(library, q, k, v, keep, scale)
-        return self._by_selection(library, q, k, v, keep, scale)
+            return self._by_selection(library, q, k, v, keep, scale)
 
     def _check(self, library: Library, q: Array, k: Array, v: Array) -> None:
         ks, vs = k.shape, v.shape
@@ -214,29 +201,62 @@ class KVCache(Module):
         keep: Array | None,
         scale: float | None,
     ) -> tuple[Array, "KVCache"]:
-        xp, count = library.xp, k.shape[-2]
         keys, values, visible, length = self._buffers(library, k, v)
         if library.backend.readable(length):
-            self._check_room(int(length) + count)
-        offset = library.arange(self.capacity, k) - length
-        new = (offset >= 0) & (offset < count)
-
-        def spread(x: Array, axis: int) -> Array:
-            """The new tokens, each at the place that it takes."""
-            return x if count == 1 else xp.take(x, xp.where(new, offset, 0), axis=axis)
-
-        if count:
-            keys = xp.where(new[:, None], spread(k, -2), keys)
-            values = xp.where(new[:, None], spread(v, -2), values)
-            visible = (visible & ~new) | (new if keep is None else new & spread(keep, -1))
-        length = length + count
+            self._check_room(int(length) + k.shape[-2])
+        keys, values, visible, length, mask = _written(k, v, keep, keys, values, visible, length)
         cache = self._next(keys, values, visible, length)
         if self.keys is None:
-            mask = None if keep is None else keep[..., None, None, :]
-            return attention(q, k, v, mask=mask, causal=True, scale=scale), cache
-        mask = visible[..., None, None, :] & (offset <= library.arange(count, k)[:, None])
+            padding = None if keep is None else keep[..., None, None, :]
+            return attention(q, k, v, mask=padding, causal=True, scale=scale), cache
         result = attention(q, keys, values, mask=mask, scale=scale)
-        return xp.where(length > self.capacity, xp.full_like(result, math.nan), result), cache
+        return _nan_if_overfull(result, visible, length), cache
+
+
+@as_body
+def _positions(x: Array, keep: Array | None, visible: Array | None, length: Array | None) -> Array:
+    """Without a ``length``, all of ``visible`` is in use."""
+    library = library_of(x)
+    xp, dtype = library.xp, library.widest(SIGNED, x)
+    if keep is None:
+        steps = xp.broadcast_to(library.cast(library.arange(x.shape[-2], x), dtype), x.shape[:-1])
+    else:
+        real = xp.astype(keep, dtype)
+        steps = xp.cumulative_sum(real, axis=-1) - real
+    if visible is None:
+        return steps
+    if length is not None:
+        visible = visible & (library.arange(visible.shape[-1], x) < length)
+    return steps + xp.sum(xp.astype(visible, dtype), axis=-1, keepdims=True)
+
+
+@as_body
+def _written(
+    k: Array, v: Array, keep: Array | None, keys: Array, values: Array, visible: Array, used: Array
+) -> tuple[Array, Array, Array, Array, Array]:
+    """New buffers that hold the new tokens too, their length, and what each new token sees."""
+    library = library_of(k)
+    xp, count = library.xp, k.shape[-2]
+    offset = library.arange(keys.shape[-2], k) - used
+    new = (offset >= 0) & (offset < count)
+
+    def spread(x: Array, axis: int) -> Array:
+        """The new tokens, each at the place that it takes."""
+        if count == 0:  # none is selected, but the buffers are then sharded as the tokens are
+            return xp.astype(xp.any(x, axis=axis, keepdims=True), x.dtype)
+        return x if count == 1 else xp.take(x, xp.where(new, offset, 0), axis=axis)
+
+    keys = xp.where(new[:, None], spread(k, -2), keys)
+    values = xp.where(new[:, None], spread(v, -2), values)
+    visible = (visible & ~new) | (new if keep is None else new & spread(keep, -1))
+    mask = visible[..., None, None, :] & (offset <= library.arange(count, k)[:, None])
+    return keys, values, visible, used + count, mask
+
+
+@as_body
+def _nan_if_overfull(result: Array, visible: Array, length: Array) -> Array:
+    xp = library_of(result).xp
+    return xp.where(length > visible.shape[-1], xp.full_like(result, math.nan), result)
 
 
 def _check_known(name: str, shape: Shape) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._backends.registry import library_of
 from .._base.types import Array
+from .._calls.body import as_body
 from .._calls.settings import number
 from .._ops.linear import linear, matmul
 from .basic import Linear, folded, home_of, widened
@@ -49,7 +50,10 @@ class LoRA(Module):
         return folded(self._add(weight, matmul(down, up)), base.bias, sources)
 
     def _add(self, base: Array, change: Array) -> Array:
-        library = library_of(change)
-        with library.backend.device_scope(change):
-            # NumPy widens bfloat16 beside a Python float.
-            return base + library.cast(change * self.scale, change.dtype)
+        return _adapted(base, change, scale=self.scale)
+
+
+@as_body
+def _adapted(base: Array, change: Array, *, scale: float) -> Array:
+    # NumPy widens bfloat16 beside a Python float.
+    return base + library_of(change).cast(change * scale, change.dtype)
