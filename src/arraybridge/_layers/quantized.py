@@ -11,6 +11,7 @@ from .._backends.targets import placement_of
 from .._backends.transfer import dtype_of, from_host, to_host
 from .._base.blank import Blank
 from .._base.types import Array, ArrayT, T
+from .._calls.body import as_body
 from .._calls.shapes import ShapeError, shape_of
 from .._ops.embedding import embedding, take_rows
 from .._ops.quantized import BITS, GROUP, dequantize, quantized_linear, stored_shapes
@@ -21,6 +22,7 @@ from .transposed import transpose
 from .tree import KEEP, inventory, join, rebuild, refuse_unreachable, walk
 
 _WEIGHTS_AT_ONCE = 1 << 18
+_dequantize, _take_rows = as_body(dequantize), as_body(take_rows)
 
 
 class _Quantized(Module):
@@ -36,9 +38,7 @@ class _Quantized(Module):
         return BITS[dtype_of(self.codes)]
 
     def _expand(self, codes: Array, scales: Array) -> Array:
-        library = library_of(codes)
-        with library.backend.device_scope(codes):
-            return dequantize(codes, scales, self.width, scales.dtype)
+        return _dequantize(codes, scales, self.width, scales.dtype)
 
 
 class QuantizedLinear(_Quantized):
@@ -84,7 +84,7 @@ class QuantizedEmbedding(_Quantized):
         library = library_of(scales)
         ids = library.xp.asarray(ids, device=library.backend.device_like(scales))
         with library.backend.device_scope(scales):
-            rows = self._expand(take_rows(ids, self.codes)[0], scales)
+            rows = self._expand(_take_rows(ids, self.codes)[0], scales)
             return library.cast(rows, library.dtypes[self.dtype])
 
 

@@ -16,7 +16,7 @@ def decode(q, k, keep):
     """A padded prompt, and then the same tokens again."""
     cache, results = ab.KVCache(12), []
     for given in (keep, None):
-        results.append(cache.positions(ab.merge_heads(q), given))
+        results.append(cache.positions(q.sum(1), given))
         result, cache = cache.attend(q, k, k, keep=given)
         results.append(result)
     return results
