@@ -1,8 +1,5 @@
 """Dask as a target: lazy and chunked, with the NumPy target at work inside each block."""
 
-from collections.abc import Callable
-from typing import Any
-
 import arraybridge as ab
 
 
@@ -18,7 +15,7 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 
 
 @ab.hookimpl(trylast=True)
-def arraybridge_kernels(backend: str) -> dict[str, Callable[..., Any]]:
+def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend != "dask":
         return {}
     from .kernels import KERNELS

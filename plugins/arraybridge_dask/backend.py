@@ -1,5 +1,6 @@
 """Dask's dtypes and transfers."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -25,13 +26,13 @@ class DaskBackend(ab.Backend):
     def device_of(self, x: da.Array) -> str:
         return ""
 
-    def dtypes(self, device: Any) -> Mapping[str, np.dtype]:
+    def dtypes(self, device: None) -> Mapping[str, np.dtype]:
         return self._dtypes
 
     def to_numpy(self, x: da.Array) -> np.ndarray:
         return np.asarray(x.compute())
 
-    def from_numpy(self, array: np.ndarray, device: Any) -> da.Array:
+    def from_numpy(self, array: np.ndarray, device: None) -> da.Array:
         # Whole rows suit every operation. A random name spares hashing the values.
         rows = {axis: -1 if axis or not array.size else "auto" for axis in range(array.ndim)}
         return da.from_array(array, chunks=rows, name=False)
@@ -48,4 +49,16 @@ class DaskBackend(ab.Backend):
     def compile(self, op: str, body: Callable[..., Any]) -> Callable[..., Any]:
         # Dask's own arithmetic stumbles on unknown sizes and empty axes, and lets warnings out,
         # so the portable body too runs block by block.
-        return partial(PLANS[op], partial(ab.portable, op)) if op in PLANS else body
+        if op not in PLANS:
+            return body
+        plan = partial(PLANS[op], partial(ab.portable, op))
+        signature = inspect.signature(plan)
+
+        def run(*args: object, **kwargs: object) -> object:
+            try:
+                signature.bind(*args, **kwargs)
+            except TypeError:  # the call has an operand or a setting that the plan does not know
+                return body(*args, **kwargs)
+            return plan(*args, **kwargs)
+
+        return run

@@ -79,9 +79,9 @@ def _aligned(
 
 def each_block(
     name: str,
-    function: Callable[..., Any],
+    function: Callable[..., np.ndarray],
     out: Axes,
-    dtype: Any,
+    dtype: np.dtype,
     *operands: Operand,
     whole: Collection[str] = (),
     reduced: Collection[str] = (),
@@ -121,10 +121,10 @@ def each_block(
 
 def _task(
     name: str,
-    function: Callable[..., Any],
+    function: Callable[..., np.ndarray],
     present: list[bool],
     unsure: list[list[tuple[int, int]]],
-    *nested: Any,
+    *nested: object,
 ) -> np.ndarray:
     blocks = [_only(block) for block in nested]
     for places in unsure:
@@ -138,7 +138,7 @@ def _task(
     return function(*[next(remaining) if given else None for given in present])
 
 
-def _only(block: Any) -> np.ndarray:
+def _only(block: object) -> np.ndarray:
     # Dask passes a list for each axis that the result lacks. Its own joining would copy weights.
     while isinstance(block, list):
         (block,) = block
@@ -151,5 +151,5 @@ def summed(parts: da.Array, axis: int) -> da.Array:
     return da.reduction(parts, _add, _add, axis=axis, dtype=parts.dtype, meta=meta, name="add")
 
 
-def _add(x: np.ndarray, axis: Any, keepdims: Any) -> np.ndarray:
+def _add(x: np.ndarray, axis: tuple[int, ...], keepdims: Any) -> np.ndarray:
     return ab.quiet().run(lambda: x.sum(axis, x.dtype, keepdims=keepdims))

@@ -1,9 +1,12 @@
-"""Every operation as a plan of blocks. A plan's first argument does the work on one block."""
+"""Every operation as a plan of blocks. A plan's first argument does the work on one block.
+
+A plan names each operand and setting that it knows, and takes no ``*args`` or ``**kwargs``. It is
+then never offered a call with another, which might not divide into blocks in the same way.
+"""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -11,30 +14,48 @@ import numpy as np
 import arraybridge as ab
 
 from . import products
-from .blocks import each_block, numbered
+from .blocks import Operand, each_block, numbered
 from .products import Run
 from .softmax import softmax
 
 
-def _elementwise(name: str, run: Run, x: da.Array, **settings: Any) -> da.Array:
+def _silu(run: Run, x: da.Array) -> da.Array:
     axes = numbered(x.ndim)
-    return each_block(name, partial(run, **settings), axes, x.dtype, (x, axes))
+    return each_block("silu", run, axes, x.dtype, (x, axes))
 
 
-def _norm(name: str, run: Run, x: da.Array, *vectors: da.Array | None, eps: float) -> da.Array:
+def _gelu(run: Run, x: da.Array, *, approximate: bool) -> da.Array:
+    axes = numbered(x.ndim)
+    return each_block("gelu", partial(run, approximate=approximate), axes, x.dtype, (x, axes))
+
+
+def _layer_norm(
+    run: Run, x: da.Array, weight: da.Array | None, bias: da.Array | None, *, eps: float
+) -> da.Array:
+    return _each_row("layer_norm", partial(run, eps=eps), x, [weight, bias])
+
+
+def _rms_norm(run: Run, x: da.Array, weight: da.Array | None, *, eps: float) -> da.Array:
+    return _each_row("rms_norm", partial(run, eps=eps), x, [weight])
+
+
+def _each_row(name: str, run: Run, x: da.Array, vectors: list[da.Array | None]) -> da.Array:
     axes = numbered(x.ndim)
     operands = (x, axes), *[(vector, axes[-1:]) for vector in vectors]
-    return each_block(name, partial(run, eps=eps), axes, x.dtype, *operands, whole=axes[-1:])
+    return each_block(name, run, axes, x.dtype, *operands, whole=axes[-1:])
 
 
-def _rope(run: Run, x: da.Array, positions: da.Array, **settings: Any) -> da.Array:
+def _rope(
+    run: Run, x: da.Array, positions: da.Array, *, base: float, interleaved: bool
+) -> da.Array:
     axes = (*numbered(x.ndim - 1), "width")
     operands = (x, axes), (positions, numbered(positions.ndim))
-    return each_block("rope", partial(run, **settings), axes, x.dtype, *operands, whole=["width"])
+    turn = partial(run, base=base, interleaved=interleaved)
+    return each_block("rope", turn, axes, x.dtype, *operands, whole=["width"])
 
 
 def _attention(
-    run: Run, q: da.Array, k: da.Array, v: da.Array, *, mask: Any, causal: bool, scale: float
+    run: Run, q: da.Array, k: da.Array, v: da.Array, *, mask: da.Array | None, causal: bool, scale: float
 ) -> da.Array:
     """Blocks of sequences, heads and queries each get all the keys that they may see."""
     heads, queries = q.shape[-3:-1]
@@ -46,7 +67,7 @@ def _attention(
     elif causal:
         numbers = da.arange(queries, chunks=(q.chunks[-2],))
 
-    def named(x: Any, *last: str) -> Any:
+    def named(x: da.Array | None, *last: str) -> Operand:
         return x, (() if x is None else (*numbered(x.ndim - 3), *last))
 
     lead = numbered(q.ndim - 3)
@@ -59,8 +80,11 @@ def _attention(
     )  # fmt: skip
 
 
-def _attend(run: Run, queries: int, causal: bool, scale: float, *blocks: Any) -> np.ndarray:
-    q, k, v, mask, numbers = blocks
+def _attend(
+    run: Run, queries: int, causal: bool, scale: float,
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: np.ndarray | None,
+    numbers: np.ndarray | None,
+) -> np.ndarray:  # fmt: skip
     if numbers is not None and len(numbers):
         # Leave out the keys after this block's last query, so that it lines up with the last key.
         stop = max(k.shape[-2] - (queries - 1 - numbers[-1]), 0)
@@ -78,8 +102,10 @@ PLANS: dict[str, Callable[..., da.Array]] = {
     "rope": _rope,
     "attention": _attention,
     **{op: partial(softmax, op) for op in ("softmax", "log_softmax")},
-    **{op: partial(_norm, op) for op in ("layer_norm", "rms_norm")},
-    **{op: partial(_elementwise, op) for op in ("gelu", "silu")},
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+    "gelu": _gelu,
+    "silu": _silu,
 }
 
 KERNELS = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -11,7 +10,7 @@ import arraybridge as ab
 
 from .blocks import Axes, Operand, each_block, numbered, summed
 
-Run = Callable[..., Any]
+Run = Callable[..., np.ndarray]
 """Does an operation on NumPy blocks. It has the signature of a kernel."""
 
 
@@ -29,23 +28,24 @@ def linear(run: Run, x: da.Array, weight: da.Array, bias: da.Array | None) -> da
     return _product("linear", run, (*lead, "column"), *operands)
 
 
-def _product(name: str, run: Run, out: Axes, *operands: Any) -> da.Array:
-    dtype = operands[0][0].dtype
-    if all(x.numblocks[axes.index("inner")] == 1 for x, axes in operands[:2]):
+def _product(name: str, run: Run, out: Axes, *operands: Operand) -> da.Array:
+    factors = [(x, axes) for x, axes in operands[:2] if x is not None]
+    dtype = factors[0][0].dtype
+    if all(x.numblocks[axes.index("inner")] == 1 for x, axes in factors):
         return each_block(name, run, out, dtype, *operands)
     # The inner axis may be the one that outgrows memory. Half precision rounds once, at the end.
     wide = np.dtype("float32") if dtype.name in ("float16", "bfloat16") else dtype
     part = partial(_partial_product, run, wide, len(operands) - 2)
-    parts = each_block(name, part, ("inner", *out), wide, *operands[:2], reduced=["inner"])
+    parts = each_block(name, part, ("inner", *out), wide, *factors, reduced=["inner"])
     total: Operand = (summed(parts, 0), out)
     return each_block(name, partial(_rounded, dtype), out, dtype, total, *operands[2:])
 
 
-def _partial_product(run: Run, wide: np.dtype, biases: int, a: Any, b: Any) -> np.ndarray:
+def _partial_product(run: Run, wide: np.dtype, biases: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return run(a.astype(wide, copy=False), b.astype(wide, copy=False), *[None] * biases)[None]
 
 
-def _rounded(dtype: np.dtype, total: np.ndarray, bias: Any = None) -> np.ndarray:
+def _rounded(dtype: np.dtype, total: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
     return ab.quiet().run(lambda: np.asarray(total if bias is None else total + bias, dtype))
 
 
@@ -70,7 +70,7 @@ def embedding(run: Run, ids: da.Array, table: da.Array) -> da.Array:
     return parts[0] if parts.shape[0] == 1 else summed(parts, 0)
 
 
-def _held_rows(run: Run, count: int, ids: Any, table: Any, numbers: Any) -> np.ndarray:
+def _held_rows(run: Run, count: int, ids: np.ndarray, table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     ids = ids.astype(np.int64)
     if len(table):
         here = (ids >= numbers[0]) & (ids <= numbers[-1])

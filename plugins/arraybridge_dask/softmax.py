@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -12,8 +11,10 @@ import arraybridge as ab
 from .blocks import block_limit, each_block, numbered
 from .products import Run
 
+Axis = int | tuple[int, ...]
 
-def softmax(name: str, run: Run, x: da.Array, axis: Any, *, where: da.Array | None) -> da.Array:
+
+def softmax(name: str, run: Run, x: da.Array, axis: Axis, *, where: da.Array | None) -> da.Array:
     axes, along = numbered(x.ndim), axis if isinstance(axis, tuple) else (axis,)
     operands = (x, axes), (where, numbered(0 if where is None else where.ndim))
     row = [axes[i] for i in along]
@@ -31,19 +32,19 @@ def softmax(name: str, run: Run, x: da.Array, axis: Any, *, where: da.Array | No
     return each_block(name, finish, axes, x.dtype, *operands, (tally, axes))
 
 
-def _rows(run: Run, axis: Any, x: np.ndarray, where: Any) -> np.ndarray:
+def _rows(run: Run, axis: Axis, x: np.ndarray, where: np.ndarray | None) -> np.ndarray:
     return run(x, axis, where=where)
 
 
 _TALLY = np.dtype([("top", np.float64), ("sum", np.float64)])
 
 
-def _visible(x: np.ndarray, where: Any) -> np.ndarray:
+def _visible(x: np.ndarray, where: np.ndarray | None) -> np.ndarray:
     wide = x.astype(np.float64)
     return wide if where is None else np.where(where, wide, -np.inf)
 
 
-def _tallied(tops: np.ndarray, sums: Any, axis: Any) -> np.ndarray:
+def _tallied(tops: np.ndarray, sums: np.ndarray | float, axis: Axis) -> np.ndarray:
     top = tops.max(axis, keepdims=True, initial=-np.inf)
     tally = np.empty(top.shape, _TALLY)
     shifted = tops - np.where(top == -np.inf, 0, top)
@@ -51,15 +52,15 @@ def _tallied(tops: np.ndarray, sums: Any, axis: Any) -> np.ndarray:
     return tally
 
 
-def _tally(axis: Any, x: np.ndarray, where: Any) -> np.ndarray:
+def _tally(axis: Axis, x: np.ndarray, where: np.ndarray | None) -> np.ndarray:
     return ab.quiet().run(_tallied, _visible(x, where), 1.0, axis)
 
 
-def _join(tallies: np.ndarray, axis: Any, keepdims: bool) -> np.ndarray:
+def _join(tallies: np.ndarray, axis: Axis, keepdims: bool) -> np.ndarray:
     return ab.quiet().run(_tallied, tallies["top"], tallies["sum"], axis)
 
 
-def _normalise(log: bool, x: np.ndarray, where: Any, tally: np.ndarray) -> np.ndarray:
+def _normalise(log: bool, x: np.ndarray, where: np.ndarray | None, tally: np.ndarray) -> np.ndarray:
     def formula() -> np.ndarray:
         shifted = x.astype(np.float64) - tally["top"]
         result = shifted - np.log(tally["sum"]) if log else np.exp(shifted) / tally["sum"]

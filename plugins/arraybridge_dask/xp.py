@@ -1,6 +1,7 @@
-"""array-api-compat's namespace for Dask, with half precision and with unknown row counts."""
+"""array-api-compat's namespace for Dask, with what it lacks of the standard, and half precision."""
 
 import math
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -9,10 +10,13 @@ import numpy as np
 from array_api_compat.dask import array as _compat
 from array_api_compat.dask.array import *  # noqa: F403
 
+from .blocks import each_block as _each_block
 from .blocks import merged as _merged
+from .blocks import numbered as _numbered
 
 float16 = np.float16
 bfloat16 = ml_dtypes.bfloat16
+broadcast_shapes = np.broadcast_shapes
 
 
 def broadcast_to(x: da.Array, /, shape: tuple[int, ...]) -> da.Array:
@@ -26,7 +30,10 @@ def broadcast_to(x: da.Array, /, shape: tuple[int, ...]) -> da.Array:
 def reshape(x: da.Array, /, shape: tuple[Any, ...], *, copy: bool | None = None) -> da.Array:
     """As the standard says. An unknown first size stays first, given as None, NaN or -1."""
     if not math.isnan(x.size):
-        return _compat.reshape(x, shape, copy=copy)
+        try:
+            return _compat.reshape(x, shape, copy=copy)
+        except NotImplementedError:  # Dask merges axes or splits them, but not both in one step
+            return _compat.reshape(_compat.reshape(x, (-1,)), shape, copy=copy)
     row = math.prod(x.shape[1:])
     if math.isnan(row) or not shape or (shape[0] is not None and shape[0] >= 0):
         raise ValueError(
@@ -48,3 +55,34 @@ def reshape(x: da.Array, /, shape: tuple[Any, ...], *, copy: bool | None = None)
 
 def _reshaped(block: np.ndarray, rest: tuple[int, ...]) -> np.ndarray:
     return block.reshape(-1, *rest)
+
+
+def sort(
+    x: da.Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> da.Array:
+    """As the standard says. array-api-compat's own fails to sort in descending order."""
+    ascending = _compat.sort(x, axis=axis, stable=stable)
+    return da.flip(ascending, axis) if descending else ascending
+
+
+def argsort(
+    x: da.Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> da.Array:
+    """As the standard says: equal values keep their order, also in a descending sort."""
+    if not descending:
+        return _compat.argsort(x, axis=axis, stable=stable)
+    backwards = _compat.argsort(da.flip(x, axis), axis=axis, stable=stable)
+    return x.shape[axis] - 1 - da.flip(backwards, axis)
+
+
+def take_along_axis(x: da.Array, indices: da.Array, /, *, axis: int = -1) -> da.Array:
+    """As the standard says. Each block of the indices gets the whole of ``x`` along the axis."""
+    out = _numbered(x.ndim)
+    source = tuple("source" if name == out[axis] else name for name in out)
+    take = partial(np.take_along_axis, axis=axis)
+    return _each_block("take_along_axis", take, out, x.dtype, (x, source), (indices, out))
+
+
+def repeat(x: da.Array, repeats: int, /, *, axis: int | None = None) -> da.Array:
+    """As the standard says, for one count. Dask's own needs an axis."""
+    return da.repeat(x.ravel(), repeats, 0) if axis is None else da.repeat(x, repeats, axis)

@@ -132,7 +132,10 @@ class Backend:
         return int(self.namespace.min(x)), int(self.namespace.max(x))
 
     def compile(self, op: str, body: Callable[..., Any]) -> Callable[..., Any]:
-        """The function to call in place of a portable body. Both have a kernel's signature."""
+        """The function to call in place of a portable body, or of a layer's own arithmetic.
+
+        It gets the same arguments. Those that are not arrays are settings.
+        """
         return body
 
     def writable(self, x: Any) -> bool:

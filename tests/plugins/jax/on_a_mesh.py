@@ -10,6 +10,15 @@ from plugins.jax.programs import PROGRAMS, assert_same, draw, gradient
 
 import arraybridge as ab
 
+CUTS = {
+    "attention": [(1,), (-2,)],
+    "KVCache": [(-2,), (0,)],
+    "linear": [(0,), (-1, 1)],
+    "embedding": [(0,)],
+    "QuantizedEmbedding": [(0,)],
+}
+"""The axes along which a program is hardest to shard, where that is not the last."""
+
 
 def sharded(tree, mesh, axis, parity=None):
     """Cut each array, or every other one, along an axis. One that lacks it is copied whole."""
@@ -72,8 +81,8 @@ def check_a_cache_in_a_scan(mesh):
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 2)
     mesh = jax.make_mesh((2,), ["x"], (jax.sharding.AxisType[sys.argv[1]],))
-    for name in PROGRAMS:
-        check(name, mesh, [(0,), (-1,), (1, 0), (-2,)] if sys.argv[1] == "Explicit" else [(-2,)])
+    for name in sys.argv[2:] or PROGRAMS:
+        check(name, mesh, CUTS.get(name, [(-1,)]) if sys.argv[1] == "Explicit" else [(0,)])
     check_long_attention(mesh)
     check_that_results_stay_sharded(mesh)
     check_a_cache_in_a_scan(mesh)
