@@ -55,7 +55,14 @@ def _rope(
 
 
 def _attention(
-    run: Run, q: da.Array, k: da.Array, v: da.Array, *, mask: da.Array | None, causal: bool, scale: float
+    run: Run,
+    q: da.Array,
+    k: da.Array,
+    v: da.Array,
+    *,
+    mask: da.Array | None,
+    causal: bool,
+    scale: float,
 ) -> da.Array:
     """Blocks of sequences, heads and queries each get all the keys that they may see."""
     heads, queries = q.shape[-3:-1]

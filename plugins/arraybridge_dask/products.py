@@ -41,7 +41,9 @@ def _product(name: str, run: Run, out: Axes, *operands: Operand) -> da.Array:
     return each_block(name, partial(_rounded, dtype), out, dtype, total, *operands[2:])
 
 
-def _partial_product(run: Run, wide: np.dtype, biases: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _partial_product(
+    run: Run, wide: np.dtype, biases: int, a: np.ndarray, b: np.ndarray
+) -> np.ndarray:
     return run(a.astype(wide, copy=False), b.astype(wide, copy=False), *[None] * biases)[None]
 
 
@@ -70,7 +72,9 @@ def embedding(run: Run, ids: da.Array, table: da.Array) -> da.Array:
     return parts[0] if parts.shape[0] == 1 else summed(parts, 0)
 
 
-def _held_rows(run: Run, count: int, ids: np.ndarray, table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+def _held_rows(
+    run: Run, count: int, ids: np.ndarray, table: np.ndarray, numbers: np.ndarray
+) -> np.ndarray:
     ids = ids.astype(np.int64)
     if len(table):
         here = (ids >= numbers[0]) & (ids <= numbers[-1])

@@ -57,24 +57,6 @@ def _reshaped(block: np.ndarray, rest: tuple[int, ...]) -> np.ndarray:
     return block.reshape(-1, *rest)
 
 
-def sort(
-    x: da.Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True
-) -> da.Array:
-    """As the standard says. array-api-compat's own fails to sort in descending order."""
-    ascending = _compat.sort(x, axis=axis, stable=stable)
-    return da.flip(ascending, axis) if descending else ascending
-
-
-def argsort(
-    x: da.Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True
-) -> da.Array:
-    """As the standard says: equal values keep their order, also in a descending sort."""
-    if not descending:
-        return _compat.argsort(x, axis=axis, stable=stable)
-    backwards = _compat.argsort(da.flip(x, axis), axis=axis, stable=stable)
-    return x.shape[axis] - 1 - da.flip(backwards, axis)
-
-
 def take_along_axis(x: da.Array, indices: da.Array, /, *, axis: int = -1) -> da.Array:
     """As the standard says. Each block of the indices gets the whole of ``x`` along the axis."""
     out = _numbered(x.ndim)

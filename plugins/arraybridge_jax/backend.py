@@ -90,6 +90,10 @@ class JaxBackend(ab.Backend):
         with jax.ensure_compile_time_eval():
             return jax.device_put(array, None if default else device)
 
+    def from_list(self, value: object, dtype: np.dtype, device: Device) -> jax.Array:
+        with standard_rules():
+            return jnp.asarray(value, dtype, device=device)
+
     def to_device(self, x: jax.Array, device: Device) -> jax.Array:
         return x if isinstance(x, Tracer) else jax.device_put(x, device)
 

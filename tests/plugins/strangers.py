@@ -15,7 +15,7 @@ def blend(first, *others, weights=(1.0,), how="sum"):
 @ab.operation(operands={"x": "float", "gain": "float"})
 def largest(x, count, gain=None, axis=-1):
     xp = ab.namespace(x)
-    order = xp.argsort(x, axis=axis, descending=True)[..., :count]
+    order = xp.argsort(-x, axis=axis)[..., :count]
     values = xp.take_along_axis(x, order, axis=axis)
     return values if gain is None else values * gain, order
 
@@ -29,7 +29,7 @@ def gated(x, up, gate, down, norm, *, options):
 @ab.operation
 def shuffled(x, *, shape, table, finish):
     xp = ab.namespace(x)
-    doubled = xp.repeat(xp.sort(x, descending=True), 2)
+    doubled = xp.repeat(xp.sort(x), 2)
     return finish(xp.reshape(x, shape)) * float(table.sum()) + xp.reshape(doubled[::2], shape)
 
 

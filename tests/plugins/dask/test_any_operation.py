@@ -6,10 +6,10 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from plugins.strangers import CALLS
 
 import arraybridge as ab
 from arraybridge_dask.kernels import PLANS
+from plugins.strangers import CALLS
 
 
 @pytest.mark.parametrize("name", CALLS)

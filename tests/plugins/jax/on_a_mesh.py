@@ -6,9 +6,9 @@ from contextlib import nullcontext
 
 import jax
 import numpy as np
-from plugins.jax.programs import PROGRAMS, assert_same, draw, gradient
 
 import arraybridge as ab
+from plugins.jax.programs import PROGRAMS, assert_same, draw, gradient
 
 CUTS = {
     "attention": [(1,), (-2,)],

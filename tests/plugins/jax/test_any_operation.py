@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from plugins.jax.programs import assert_same
-from plugins.strangers import CALLS, blend
 
 import arraybridge as ab
+from plugins.jax.programs import assert_same
+from plugins.strangers import CALLS, blend
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -41,7 +41,8 @@ def test_a_program_is_never_stale():
     assert scaled(x, by=options)[0] == 2
     options.factor = 5.0
     assert scaled(x, by=options)[0] == 5
-    assert [bool(jnp.signbit(scaled(x, by=zero)[0])) for zero in (0.0, -0.0)] == [False, True]
+    zeros = [blend(x, weights=[zero], how="max")[0] for zero in (0.0, -0.0)]
+    assert np.signbit(zeros).tolist() == [False, True]
 
 
 def test_a_body_that_reads_values_runs_where_plain_jax_would():

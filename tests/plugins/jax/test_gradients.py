@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from plugins.jax.programs import PROGRAMS, assert_same, draw, floating
 
 import arraybridge as ab
+from plugins.jax.programs import PROGRAMS, assert_same, draw, floating
 
 
 @pytest.mark.parametrize("norm", [ab.layer_norm, ab.rms_norm])

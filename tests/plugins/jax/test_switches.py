@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from plugins.jax.programs import PROGRAMS, assert_same, gradient
 
 import arraybridge as ab
+from plugins.jax.programs import PROGRAMS, assert_same, gradient
 
 
 @pytest.fixture
