@@ -65,7 +65,8 @@ _DATA = object.__basicsize__ // 8  # an ndarray's data pointer follows the objec
 _PAUSES = 256  # between offers of the core to other threads: a few microseconds
 _OFFERS = 100  # before a worker sleeps: half a millisecond, which bridges the Python between calls
 _STALL = 500_000  # nanoseconds; far longer than waking a thread takes, and less than a time slice
-_STALL_PENALTY = 100  # avoiding OpenMP for this many times a stall keeps stalls to 1% of the time
+_STALL_PENALTY = 30  # avoiding OpenMP for this many times each stall keeps stalls to 3% of the time
+_FORGIVEN = 500_000_000  # nanoseconds of that penalty, so that a stray stall changes nothing
 
 _inner = register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)
 _alive: list[Any] = []
@@ -138,7 +139,7 @@ def _visit(borrowed: int) -> None:
 def _work_with_openmp(team: int, borrowed: int, limit: int) -> None:
     """OpenMP waits for all its threads, which on busy cores takes a time slice for each launch.
 
-    Our own workers are never waited for, so after such a stall they take over for a while.
+    Our own workers are never waited for, so after a few such stalls they take over for a while.
     """
     header, began = words(borrowed), _now(borrowed)
     # Asking for fewer threads than last time would make OpenMP end the others.
@@ -146,7 +147,8 @@ def _work_with_openmp(team: int, borrowed: int, limit: int) -> None:
     ended = _now(borrowed)
     waited = ended - began - header[WORKED]
     if waited > max(_STALL, header[WORKED] // 2):
-        words(team)[OPENMP_RESUMES] = ended + _STALL_PENALTY * waited
+        owed = max(words(team)[OPENMP_RESUMES], ended - _FORGIVEN)
+        words(team)[OPENMP_RESUMES] = owed + _STALL_PENALTY * waited
 
 
 @_inner

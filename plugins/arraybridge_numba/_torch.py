@@ -86,10 +86,11 @@ class Torch(Library[Tensor]):
 
         def call(*operands: Tensor | None) -> Result[Tensor]:
             out = empty(*shape)
-            addresses = []
+            addresses = []  # a comprehension would cost a call of its own
             for x in operands:
                 addresses.append(ABSENT if x is None else x.data_ptr())
-            table = pack(*addresses, out.data_ptr())
+            addresses.append(out.data_ptr())
+            table = pack(*addresses)
             if status := launch(frame, team, threads(), id(table) + _CONTENT):
                 return program.finish(status, (*operands, out))
             return out
