@@ -13,7 +13,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_FORK_PATIENCE = 3.0
+_FORK_PATIENCE = 5.0
 """Seconds that a fork waits for the compiler, so that the child can go on using it.
 
 The wait must end, because the forking thread may hold a lock that the compiler needs. Handlers that

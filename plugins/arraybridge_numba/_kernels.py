@@ -29,16 +29,25 @@ class Entry(NamedTuple):
     """The file in ``_ops`` that holds ``plan_<operation>``."""
     thresholds: tuple[int, ...]
     narrow_weights: bool
+    product: bool
+    """Whether torch's autocast would compute it in half precision, as its user then expects."""
+    elementwise: bool
+    """Whether torch's own result would follow its input's order in memory, as ours does."""
 
 
 ENTRIES: dict[str, Entry] = {}
 
 
 def _entry(
-    module: str, *thresholds: int, narrow_weights: bool = False
+    module: str,
+    *thresholds: int,
+    narrow_weights: bool = False,
+    product: bool = False,
+    elementwise: bool = False,
 ) -> Callable[[Callable[..., bool]], None]:
     def add(is_large: Callable[..., bool]) -> None:
-        ENTRIES[is_large.__name__] = Entry(is_large, module, thresholds, narrow_weights)
+        entry = Entry(is_large, module, thresholds, narrow_weights, product, elementwise)
+        ENTRIES[is_large.__name__] = entry
 
     return add
 
@@ -67,12 +76,12 @@ def rms_norm(x: Shaped, weight: Shaped | None, *, eps: float) -> bool:
     return x.shape[-1] >= WIDE_ROW or _size(x) >= LARGE
 
 
-@_entry("activations", LARGE)
+@_entry("activations", LARGE, elementwise=True)
 def gelu(x: Shaped, *, approximate: bool) -> bool:
     return _size(x) >= LARGE or (len(x.shape) > 1 and x.shape[-1] >= WIDE_ACTIVATION)
 
 
-@_entry("activations", LARGE)
+@_entry("activations", LARGE, elementwise=True)
 def silu(x: Shaped) -> bool:
     return _size(x) >= LARGE or (len(x.shape) > 1 and x.shape[-1] >= WIDE_ACTIVATION)
 
@@ -82,26 +91,26 @@ def rope(x: Shaped, positions: Shaped, *, base: float, interleaved: bool) -> boo
     return _size(x) >= (LARGE if x.shape[-1] < WIDE_HEAD else 3 * WIDE_HEAD)
 
 
-@_entry("attention", WIDE_ROW, LARGE)
+@_entry("attention", WIDE_ROW, LARGE, product=True)
 def attention(
     q: Shaped, k: Shaped, v: Shaped, *, mask: Shaped | None, causal: bool, scale: float
 ) -> bool:
     return (q.shape[-1] >= WIDE_HEAD and _size(q) >= WIDE_ROW) or _size(q) + _size(k) >= LARGE
 
 
-@_entry("products", LARGE_WEIGHT, narrow_weights=True)
+@_entry("products", LARGE_WEIGHT, narrow_weights=True, product=True)
 def linear(x: Shaped, weight: Shaped, bias: Shaped | None) -> bool:
     inputs, outputs = weight.shape
     work = math.prod(x.shape[:-1]) * outputs * (inputs + _WRITE)
     return inputs * outputs >= LARGE_WEIGHT or work >= LARGE_PRODUCT
 
 
-@_entry("products", LARGE_WEIGHT)
+@_entry("products", LARGE_WEIGHT, product=True)
 def matmul(a: Shaped, b: Shaped) -> bool:
     columns = b.shape[-1] if len(b.shape) > 1 else 1
     return _size(b) >= LARGE_WEIGHT or _size(a) * columns >= LARGE_PRODUCT
 
 
-@_entry("products", LARGE, 2 * LARGE)
+@_entry("products", LARGE, 2 * LARGE, product=True)
 def quantized_linear(x: Shaped, codes: Shaped, scales: Shaped, bias: Shaped | None) -> bool:
     return _size(codes) >= LARGE or _size(x) * codes.shape[0] >= LARGE_PRODUCT

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeAl
 from ._layout import Layout
 
 if TYPE_CHECKING:
+    from ._kernels import Entry
     from ._program import Program
     from ._team import Team
 
@@ -40,10 +41,10 @@ class Library(ABC, Generic[Array]):
         return False
 
     @abstractmethod
-    def takes(self, op: str, operands: Sequence[Array]) -> bool:
+    def takes(self, entry: Entry, operands: Sequence[Array]) -> bool:
         """Whether a kernel may compute this call straight from the operands' memory."""
 
-    def returns(self, op: str, result: Layout) -> bool:
+    def returns(self, entry: Entry, result: Layout) -> bool:
         """Whether the library's users can be handed a result that lies like this."""
         return True
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy import ndarray
 
+from ._kernels import Entry
 from ._layout import Layout, dense
 from ._library import Library, Result
 from ._prepare import kernels
@@ -25,7 +26,7 @@ _NO_LIMIT = 1 << 16
 class NumPy(Library[ndarray]):
     target = "numpy"
 
-    def takes(self, op: str, operands: Sequence[ndarray]) -> bool:
+    def takes(self, entry: Entry, operands: Sequence[ndarray]) -> bool:
         return all(isinstance(x, ndarray) for x in operands)
 
     def layout(self, slot: int, x: ndarray) -> tuple[Layout, bool]:

@@ -52,14 +52,14 @@ def prepare(
     parameters, names = _parameters(op)
     settings = dict(zip(parameters, args, strict=False)) | kwargs
     operands = {name: settings.pop(name) for name in names}
-    if not library.takes(op, [x for x in operands.values() if x is not None]):
+    if not library.takes(ENTRIES[op], [x for x in operands.values() if x is not None]):
         return None
     try:
         if library.team is None or op not in _planners:
             with_numba(lambda: _load(library, op))
         assert library.team is not None
         plan = _plan(library, op, operands, settings)
-        if not plan.steps or not all(library.returns(op, out) for out in plan.results):
+        if not plan.steps or not all(library.returns(ENTRIES[op], out) for out in plan.results):
             return None
         return Program(plan, library.team, library).function()
     except Unavailable:

@@ -14,6 +14,7 @@ from torch import Tensor
 import arraybridge as ab
 
 from ._frame import ABSENT
+from ._kernels import Entry
 from ._layout import Layout
 from ._library import Library, Result
 from ._prepare import kernels
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
 _CPU = torch.device("cpu")
 _FIRST_PROCESS = os.getpid()
 _CONTENT = bytes.__basicsize__ - 1  # where the content of a bytes object starts
-_AUTOCAST = ("linear", "matmul", "quantized_linear", "attention")
-"""What torch computes in half precision under autocast, as its user then expects."""
 
 
 class Torch(Library[Tensor]):
@@ -35,11 +34,11 @@ class Torch(Library[Tensor]):
     def tracing(self) -> bool:
         return torch.compiler.is_dynamo_compiling()
 
-    def takes(self, op: str, operands: Sequence[Tensor]) -> bool:
+    def takes(self, entry: Entry, operands: Sequence[Tensor]) -> bool:
         # Only plain, strided tensors outside any tracer or transform have a key.
         if ab.backend_of(operands[0]).call_key(tuple(operands)) is None:
             return False
-        if op in _AUTOCAST and torch.is_autocast_enabled("cpu"):
+        if entry.product and torch.is_autocast_enabled("cpu"):
             return False
         return all(
             x.is_cpu
@@ -49,9 +48,9 @@ class Torch(Library[Tensor]):
             for x in operands
         )
 
-    def returns(self, op: str, result: Layout) -> bool:
+    def returns(self, entry: Entry, result: Layout) -> bool:
         # Code may count on what torch returns being contiguous, elementwise results aside.
-        return result.row_major or op in ("gelu", "silu")
+        return result.row_major or entry.elementwise
 
     def layout(self, slot: int, x: Tensor) -> tuple[Layout, bool]:
         return Layout(slot, tuple(x.shape), x.stride(), str(x.dtype).removeprefix("torch.")), True

@@ -48,9 +48,9 @@ def test_a_variance_that_overflows_only_with_eps():
 
 
 def test_tiny_inputs_keep_their_precision_under_huge_4_bit_scales():
-    x, codes = np.full((1, 256), 1.2345e-37, F32), np.full((64, 128), 0xFF, np.uint8)
+    x, codes = np.full((1, 256), 1.2e-38, F32), np.full((64, 128), 0xFF, np.uint8)
     result = on_the_kernels(ab.quantized_linear, x, codes, np.full((64, 8), 1e30, F32))
-    np.testing.assert_allclose(result, 256 * 7 * 1.2345e-7, rtol=2e-6)
+    np.testing.assert_allclose(result, 256 * 7 * 1.2e-8, rtol=2e-6)
 
 
 @pytest.mark.parametrize("op", [ab.softmax, ab.log_softmax], ids=["softmax", "log_softmax"])
