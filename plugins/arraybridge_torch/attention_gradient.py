@@ -10,7 +10,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from .modes import eager, widened
+from .modes import call_key, eager, widened
 from .products import product
 
 _LARGEST_SCORE = 512
@@ -45,28 +45,34 @@ class Gradient(torch.autograd.Function):
     ) -> Tensor:
         context.save_for_backward(result, q, k, v, mask)
         context.causal, context.scale = causal, scale
-        context.fused = eager(q) and result.requires_grad and not q.is_meta
+        context.fused = eager(q) and result.requires_grad
         return result.clone()
 
     @staticmethod
     def backward(context: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
         result, q, k, v, mask = context.saved_tensors
         # Autograd records this pass only if a second derivative is wanted.
-        if context.fused and not torch.is_grad_enabled() and _moderate(q, k, v, context.scale):
+        if (
+            context.fused
+            and not torch.is_grad_enabled()
+            and _moderate(q, k, v, gradient, context.scale)
+        ):
             return gradient, None, None, None, None, None, None
         wide = widened(gradient), result, widened(q), widened(k), widened(v)
         dq, dk, dv = _gradients(*wide, mask, context.causal, context.scale)
         return None, dq.to(q.dtype), dk.to(q.dtype), dv.to(q.dtype), None, None, None
 
 
-def _moderate(q: Tensor, k: Tensor, v: Tensor, scale: float) -> bool:
+def _moderate(q: Tensor, k: Tensor, v: Tensor, gradient: Tensor, scale: float) -> bool:
     """Whether all values are known to be finite, and no score to be large."""
+    if call_key((gradient,)) is None:  # it may be one of a batch
+        return False
     if q.is_cuda and torch.cuda.is_current_stream_capturing():  # a CUDA graph cannot read values
         return False
     wide = torch.promote_types(q.dtype, torch.float32)
-    lengths = [torch.linalg.vector_norm(x, dim=-1, dtype=wide).max() for x in (q, k, v)]
-    longest_q, longest_k, longest_v = torch.stack(lengths).tolist()
-    return longest_q * longest_k * abs(scale) <= _LARGEST_SCORE and math.isfinite(longest_v)
+    lengths = [torch.linalg.vector_norm(x, dim=-1, dtype=wide).max() for x in (q, k, v, gradient)]
+    longest_q, longest_k, *others = torch.stack(lengths).tolist()
+    return longest_q * longest_k * abs(scale) <= _LARGEST_SCORE and math.isfinite(sum(others))
 
 
 def _gradients(
@@ -94,20 +100,22 @@ def _gradients(
         return x.reshape(*k.shape[:-2], -1, x.shape[-1])
 
     def block(start: int, stop: int) -> tuple[Tensor, Tensor, Tensor]:
-        rows = (..., slice(start, stop), slice(None))
-        visible = counted[rows].expand(*q.shape[:-2], stop - start, keys)
+        def rows(x: Tensor) -> Tensor:
+            return x.narrow(-2, start, stop - start)
+
+        visible = rows(counted).expand(*q.shape[:-2], stop - start, keys)
         if mask is not None:
-            visible = visible & (mask if mask.shape[-2] == 1 else mask[rows])
+            visible = visible & (mask if mask.shape[-2] == 1 else rows(mask))
         if causal:
             last = torch.arange(start, stop, device=q.device)[:, None] + (keys - queries)
             visible = visible & (torch.arange(keys, device=q.device) <= last)
         visible = stacked(visible)
         sees = visible.any(-1, keepdim=True)
-        scaled = torch.where(sees, stacked(q[rows]), 0.0) * scale
-        upstream = torch.where(sees, stacked(gradient[rows]), 0.0)
+        scaled = torch.where(sees, stacked(rows(q)), 0.0) * scale
+        upstream = torch.where(sees, stacked(rows(gradient)), 0.0)
         hidden = torch.where(sees, -math.inf, 0.0).to(q.dtype)
         weights = torch.where(visible, product(scaled, k.mT), hidden).softmax(-1)
-        weights = torch.where(visible, weights.masked_fill(stacked(spoiled[rows]), math.nan), 0.0)
+        weights = torch.where(visible, weights.masked_fill(stacked(rows(spoiled)), math.nan), 0.0)
         of_weights = torch.where(visible, product(upstream, v.mT), 0.0)
         mean = (weights * of_weights).sum(-1, keepdim=True)
         of_scores = torch.where(visible, weights * (of_weights - mean), 0.0)

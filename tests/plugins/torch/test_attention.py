@@ -100,6 +100,21 @@ def test_a_nan_that_the_loss_sees_reaches_only_the_keys_in_sight(way):
     assert dk.tolist() == dv.tolist() == [True, True, False, False]
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_a_query_that_sees_nothing_passes_nothing_back(way):
+    *inputs, upstream = draw(*[(1, 2, 5, 8)] * 4)
+    expected = gradients(textbook, [x[:, :, 1:] for x in inputs], upstream[:, :, 1:], causal=True)
+    upstream[:, :, 0] = math.nan
+    found = gradients(way, inputs, upstream, mask=torch.arange(5) > 0, causal=True)
+    assert_close(found, [torch.nn.functional.pad(x, (0, 0, 1, 0)) for x in expected])
+
+
+def test_a_batch_of_gradients():
+    inputs = tuple(draw(*[(1, 2, 3, 4)] * 3, dtype=torch.float64))
+    found = torch.autograd.functional.jacobian(ab.attention, inputs, vectorize=True)
+    assert_close(found, torch.autograd.functional.jacobian(textbook, inputs))
+
+
 def test_an_exported_graph_keeps_its_gradient():
     class Layer(torch.nn.Module):
         def forward(self, x):
