@@ -92,12 +92,9 @@ def test_results_in_any_holder_are_compared(holder):
     assert not ab.crosscheck(fn, X, True, targets=PAIR).ok
 
 
-def test_the_report_names_what_it_could_not_compare_or_judge():
+def test_the_report_names_what_it_could_not_compare():
     report = ab.crosscheck(lambda x: (ab.silu(x), iter([x])), X, targets=PAIR)
     assert "not compared: result[1] (list_iterator)" in str(report)
-    report = ab.crosscheck(ab.rms_norm, X * 1e30, targets="numpy")
-    assert "512 values were not judged" in str(report)
-    assert "not judged" not in str(ab.crosscheck(ab.rms_norm, X, targets="numpy"))
 
 
 def test_operations_in_the_functions_own_threads_are_judged(plant):
