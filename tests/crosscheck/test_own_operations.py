@@ -111,6 +111,13 @@ def test_a_wrong_kernel_is_found_live_and_in_a_recording(body, path, plant):
         ]
 
 
+@pytest.mark.parametrize("target", TRIO[:2])
+def test_a_wrong_kernel_inside_a_body_stays_out_of_the_reference(plant, target):
+    with plant(target.partition(":")[0], silu=lambda x: x * 1):
+        report = ab.crosscheck(define(gated), X, Y, targets=TRIO[:2])
+    assert [(failure.target, failure.op) for failure in report.failures] == [(target, "gated")]
+
+
 def test_drift_after_a_tuple_of_results_is_judged():
     op = ab.operation(peak)
 

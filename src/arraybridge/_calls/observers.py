@@ -58,6 +58,7 @@ _everywhere: list[Observer] = []
 _here: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 _thread = threading.local()  # not a context variable, which a kernel that calls `quiet` would lose
 _inside = ContextVar("inside", default=False)  # but only this reaches a library's worker threads
+_bodies_only = ContextVar("bodies_only", default=False)
 
 
 @contextmanager
@@ -80,6 +81,8 @@ def observe(observer: Observer, *, all_threads: bool = False) -> Iterator[None]:
 
 def observed(plan: Plan, operands: Values) -> Any:
     """Run a plan inside the observers."""
+    if _bodies_only.get():
+        return plan.candidates[-1].run(*operands)
     if plan.library.backend.tracing() or getattr(_thread, "inside", False) or _inside.get():
         return plan.run(operands)
     call = Call(plan, operands)
@@ -100,6 +103,17 @@ def unobserved() -> Iterator[None]:
     finally:
         _inside.reset(token)
         _thread.inside = before
+
+
+@contextmanager
+def without_kernels() -> Iterator[None]:
+    """Run portable bodies, unobserved, so that a reference relies on no kernel that it judges."""
+    token = _bodies_only.set(True)
+    try:
+        with observe(lambda call, proceed: proceed()):  # only to send calls through `observed`
+            yield
+    finally:
+        _bodies_only.reset(token)
 
 
 def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> str:

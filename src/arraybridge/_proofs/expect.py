@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base.dtypes import FLOATS, host_dtype, promote
-from .._calls.observers import unobserved
+from .._calls.observers import without_kernels
 from .._calls.operation import Operation, operations
 from .estimate import estimate
 from .precision import Precision
@@ -50,7 +50,7 @@ def expect(
     names = [x.dtype.name for x, meets in zip(operands, meet, strict=True) if meets]
     dtype = dtype or reduce(lambda a, b: promote(a, b) or a, names or ["float64"])
     precision = Precision(host_dtype(dtype), strict)
-    with np.errstate(all="ignore"), unobserved():
+    with np.errstate(all="ignore"), without_kernels():
         if proof.expected:
             return proof.expected(precision, *args, **kwargs)
         met = [x.astype(dtype) if meets else x for x, meets in zip(operands, meet, strict=True)]

@@ -75,9 +75,8 @@ def _children(node: object) -> dict[str, object] | None:
     if isinstance(node, list | tuple | deque):
         return {f"[{i}]": child for i, child in enumerate(node)}
     held = {name: as_read(child) for name, child in attributes(node).items()}
-    if dataclasses.is_dataclass(node) and not isinstance(node, type):
-        held |= {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
-    elif not isinstance(node, Module) and not any(map(is_array, held.values())):
+    record = isinstance(node, Module) or dataclasses.is_dataclass(node)
+    if isinstance(node, type) or not (record or any(map(is_array, held.values()))):
         return None  # any other object may lead to the whole program
     if isinstance(node, KVCache) and node.keys is not None:
         # The places past its length hold whatever another continuation left there.
