@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from .._base.dtypes import FLOATS, host_dtype, promote
+from .._calls.definition import Definition
 from .._calls.observers import without_kernels
-from .._calls.operation import Operation, operations
+from .._calls.operation import operations
 from .estimate import estimate
 from .precision import Precision
 from .proof import Proof
 from .verdict import Expected, ExpectedTuple, Host, Verdict
 
 
-def proof_of(operation: Operation[..., Any]) -> Proof:
+def proof_of(operation: Definition) -> Proof:
     proof = operation.proof or Proof()
     if not isinstance(proof, Proof):
         raise TypeError(
@@ -25,7 +25,7 @@ def proof_of(operation: Operation[..., Any]) -> Proof:
 
 
 def expect(
-    operation: Operation[..., Any] | str,
+    operation: Definition | str,
     args: Sequence[object],
     kwargs: Mapping[str, object],
     strict: bool = False,
@@ -59,7 +59,7 @@ def expect(
 
 
 def judge(
-    operation: Operation[..., Any] | str,
+    operation: Definition | str,
     args: Sequence[object],
     kwargs: Mapping[str, object],
     result: Host | tuple[Host, ...],
