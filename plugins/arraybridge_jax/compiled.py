@@ -9,14 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from .meshes import on_any_mesh
+from .meshes import NEEDS_VALUES, on_any_mesh
 
 _config: Any = jax.config  # its options are added at run time
 _PLAIN = frozenset({type(None), bool, int, str, bytes, range, type(...)})
 _ARRAY, _OPAQUE = object(), object()
 _MOST_PROGRAMS = 256
 """A body forgets its programs at this many settings, so that a changing one leaks no memory."""
-_NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 
 @contextmanager
@@ -118,7 +117,7 @@ def _jitted(run: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arrays: jax.Array) -> Any:
         try:
             return program(*arrays)
-        except _NEEDS_VALUES:  # the body reads a value, as eager code may
+        except NEEDS_VALUES:  # the body reads a value, as eager code may
             pass
         return run(*arrays)
 

@@ -11,6 +11,9 @@ from typing import Any
 import jax
 from jax.sharding import AbstractMesh, NamedSharding, auto_axes, use_abstract_mesh
 
+NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+"""What tracing raises for a body that reads a value."""
+
 
 def on_any_mesh(body: Callable[..., Any], arrays: Sequence[jax.Array]) -> Any:
     """``body(*arrays)``, with results that are sharded as in plain JAX where that has a rule."""
@@ -22,6 +25,8 @@ def on_any_mesh(body: Callable[..., Any], arrays: Sequence[jax.Array]) -> Any:
         try:
             shapes = jax.eval_shape(lambda: body(*arrays))
             shardings = jax.tree.map(lambda y: y.sharding or NamedSharding(mesh, jax.P()), shapes)
+        except NEEDS_VALUES:
+            return body(*arrays)
         except Exception:  # JAX's refusals have many types, and a real fault is raised again below
             whole = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
             shapes = jax.eval_shape(body, *whole)

@@ -64,6 +64,16 @@ def check_that_results_stay_sharded(mesh):
     assert ab.linear(sharded(draw(3, 8), mesh, 0), weight).sharding.shard_shape((3, 4)) == (3, 2)
 
 
+def check_bodies_that_run_step_by_step(mesh):
+    @ab.operation
+    def scaled(x, *, by=None):
+        return x * (by(x) if by else float(x.sum()))
+
+    host = draw(2, 2)
+    assert_same(scaled(sharded(host, mesh, 0)), host * host.sum())
+    assert_same(scaled(sharded(host, mesh, 0), by=abs), host * abs(host))
+
+
 def check_a_cache_in_a_scan(mesh):
     host = draw(2, 2, 4, 2)
 
@@ -86,3 +96,4 @@ if __name__ == "__main__":
     check_long_attention(mesh)
     check_that_results_stay_sharded(mesh)
     check_a_cache_in_a_scan(mesh)
+    check_bodies_that_run_step_by_step(mesh)

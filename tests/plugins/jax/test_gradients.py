@@ -42,7 +42,7 @@ def test_a_padding_token_leaves_the_gradients_of_the_others(cached, junk):
     np.testing.assert_array_equal(padded[..., 2, :], 0)
 
 
-@pytest.mark.parametrize("name", [*PROGRAMS][:12] + ["one step"])
+@pytest.mark.parametrize("name", [*list(PROGRAMS)[:12], "one step"])
 def test_first_and_second_derivatives_match_differences_on_numpy(name):
     function, *host = PROGRAMS[name]
     host = ab.to(host, "numpy", dtype="float64")
