@@ -100,3 +100,13 @@ def test_on_jax(compiler):
         table = table - 1e-4 * torch.func.grad(lambda t: plain(t).sum())(table)
     assert list(model.parameters()) == ["embed.weight"]
     np.testing.assert_allclose(model.head.weight, table.T, atol=1e-5)
+
+
+def test_a_compiled_loss_may_ask_for_the_parameters():
+    model = Model("torch:cpu")
+
+    def decay(x):
+        return x + sum(p.square().sum() for p in model.parameters().values())
+
+    result = torch.compile(decay, fullgraph=True, backend="eager")(torch.zeros(()))
+    torch.testing.assert_close(result, model.embed.weight.square().sum())

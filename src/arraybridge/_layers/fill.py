@@ -28,7 +28,7 @@ from .tree import (
     refuse_unreachable,
     scalars,
     walk,
-)  # fmt: skip
+)
 
 
 class CheckpointMismatch(ShapeError):
@@ -96,14 +96,13 @@ def fill(model: T, weights: Mapping[str, Array], *, layout: Layout | None = None
 
 
 def _refuse_unknown_layout(matrices: Mapping[str, Array]) -> None:
-    """One weight that fits and is not square shows the layout of all."""
-    if all(x.shape[-2] == x.shape[-1] for x in matrices.values()):
-        for name, x in matrices.items():
-            if x.shape[-1] > 1 and not is_ours(x):
-                raise CheckpointMismatch(
-                    f"fill: {name} is square, as are all Linear weights here, so their layout is "
-                    'unknown; pass layout="out_in" for weights from torch, or layout="in_out"'
-                )
+    """One weight from elsewhere that fits, and is not square, shows the layout of them all."""
+    shapes = {n: x.shape[-2:] for n, x in matrices.items() if not is_ours(x) and x.shape != (1, 1)}
+    if shapes and all(rows == columns for rows, columns in shapes.values()):
+        raise CheckpointMismatch(
+            f"fill: {next(iter(shapes))} is square, and no other Linear weight shows its layout; "
+            'pass layout="out_in" for weights from torch, or else layout="in_out"'
+        )
 
 
 def _scalars_as_arrays(weights: Mapping[str, Any], arrays: Container[str]) -> dict[str, Any]:

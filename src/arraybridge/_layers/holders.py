@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache, partial
 from types import (
     FunctionType,
@@ -34,7 +34,7 @@ class Layer:
 
 def is_leaf(node: object) -> bool:
     """Whether a node is an array, or stands for one."""
-    return isinstance(node, Blank | Transposed) or (not isinstance(node, Layer) and is_array(node))
+    return isinstance(node, (Blank, Transposed)) or (not isinstance(node, Layer) and is_array(node))
 
 
 def is_record(node: object) -> bool:
@@ -53,6 +53,8 @@ def _slots(cls: type) -> tuple[str, ...]:
 
 def attributes(node: object) -> dict[str, Any]:
     """An object's own attributes, in slots or not."""
+    if isinstance(node, Layer) and type(node).__basicsize__ == Layer.__basicsize__:
+        return node.__dict__  # it has no slots of its own
     held = getattr(node, "__dict__", {})
     if slots := _slots(node.__class__):  # type: ignore[arg-type]
         return {name: getattr(node, name) for name in slots if hasattr(node, name)} | held
@@ -123,7 +125,8 @@ def out_of_reach(node: object) -> list[object]:
 
 def search(nodes: Iterable[object]) -> list[object]:
     """The arrays and layers inside any objects. Code and its closures are not looked into."""
-    found, todo, seen = [], list(nodes), dict[Hashable, object]()
+    found, todo = [], list(nodes)
+    seen: dict[int, object] = {}
     while todo:
         if type(node := todo.pop()) in PLAIN or id(node) in seen:
             continue

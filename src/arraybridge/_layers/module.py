@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from .._backends.loading import register_layer
-from .._backends.registry import load_imported
+from .._backends.registry import find_library, load_imported
 from .._base.types import Array
 from .holders import Layer, attributes, is_leaf, set_attributes
 from .layouts import mark_as_ours
@@ -55,9 +55,11 @@ class Module(Layer):
 
     def parameters(self) -> dict[str, Array]:
         """Every array by its dotted name. An array that is tied to another appears once."""
-        refuse_unreachable("parameters", self, copying=False)
         arrays = inventory(self).arrays
-        mark_as_ours(arrays.values())
+        library = find_library(next(iter(arrays.values()), None))
+        if not (library and library.backend.tracing()):
+            refuse_unreachable("parameters", self, copying=False)
+            mark_as_ours(arrays.values())
         return arrays
 
     def __repr__(self) -> str:

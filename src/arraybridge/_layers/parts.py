@@ -2,14 +2,16 @@
 
 import copy
 from collections.abc import Hashable, Iterable
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._backends.registry import is_array
 from .holders import (
     PLAIN,
     Layer,
+    attributes,
     children,
     emptied,
     is_leaf,
@@ -18,8 +20,8 @@ from .holders import (
     refilled,
     search,
     unreachable,
-)  # fmt: skip
-from .transposed import Transposed, as_read
+)
+from .transposed import Transposed, as_held, as_read
 from .tree import KEEP, Tie, find_ties, rebuild
 
 Path = tuple[Hashable, ...]
@@ -137,7 +139,36 @@ def _gather(node: object, path: Path, found: dict[Path, object], seen: set[int])
         seen.discard(id(node))
 
 
+def _identities(nodes: Iterable[object], found: set[int]) -> bool:
+    """Add the ids of all arrays and layers, but give up at any sign of a tie or an odd holder.
+
+    Every level of every model comes through here, and few have ties, so it builds no paths.
+    """
+    for node in nodes:
+        if (kind := type(node)) in PLAIN:
+            continue
+        if kind is list or kind is tuple:
+            inside = node
+        elif id(node) in found or as_held(node) is not node:
+            return False
+        elif isinstance(node, Layer):
+            found.add(id(node))
+            inside = attributes(node).values()
+        elif is_array(node):
+            found.add(id(node))
+            continue
+        elif kind is FunctionType:
+            continue
+        else:
+            return False
+        if not _identities(inside, found):  # type: ignore[arg-type]
+            return False
+    return True
+
+
 def _links(layer: Layer, before: Form | None) -> dict[Path, _Link]:
+    if before is None and _identities([layer], set()):
+        return {}
     found: dict[Path, object] = {}
     _gather(layer, (), found, set())
     ties: dict[Path, Tie] = find_ties(found)
@@ -158,7 +189,7 @@ def _split(
     for key, value in held.items():
         place, was = (*path, key), earlier.get(key)
         form: object = _CHILD
-        if place in links:
+        if links and place in links:
             form = links[place]
         elif place not in opened and (was is _CHILD or type(was) is _Link):
             shown[key] = as_read(value)
@@ -211,10 +242,11 @@ def _apart(parts: Parts, seen: set[int]) -> Parts:
             continue
         if isinstance(child, np.generic):  # arithmetic makes these of 0-d arrays
             child = np.asarray(child)
-        if type(child) not in PLAIN and _is_child(child):
-            found: dict[Path, object] = {}
-            _gather(child, (), found, set())
-            ids = set(map(id, found.values()))
+        if _is_child(child):
+            if not _identities([child], ids := set[int]()):
+                found: dict[Path, object] = {}
+                _gather(child, (), found, set())
+                ids = set(map(id, found.values()))
             if not seen.isdisjoint(ids):
                 child = rebuild(child, _copy)
             seen |= ids

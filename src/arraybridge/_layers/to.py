@@ -67,7 +67,7 @@ def _move(name: str, x: object, place: Placement, dtype: str | None) -> Array:
     moved = move(x, place, dtype)
     if moved is not x:
         refuse_overflow(f"to: {name}", x, moved)
-        if is_ours(x):
+        if not place.library.backend.tracing() and is_ours(x):
             mark_as_ours([moved])
     return moved
 

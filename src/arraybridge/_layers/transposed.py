@@ -1,7 +1,7 @@
 """A weight that is the transpose of another array, and follows it."""
 
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 from .._backends.registry import find_library
 from .._base.blank import Blank
@@ -54,7 +54,8 @@ class Transposed:
         # An array that is neither may belong to a compiler's trace, which it must not outlive.
         real = library and (library.backend.readable(view) or library.backend.writable(view))
         if real or isinstance(view, Blank):
-            self._view, _by_view[id(view)] = view, self
+            self._view, key, table = view, id(view), _by_view
+            table[key] = ref(self, lambda _: table.pop(key, None))
         return view
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -64,12 +65,14 @@ class Transposed:
 
 
 _by_source: WeakValueDictionary[int, Transposed] = WeakValueDictionary()
-_by_view: WeakValueDictionary[int, Transposed] = WeakValueDictionary()
+_by_view: dict[int, ref[Transposed]] = {}
+"""Every walk asks this of every node, and a miss in a weak dictionary is slow."""
 
 
 def as_held(x: Any) -> Any:
     """The `Transposed` whose array this is, else the argument."""
-    return _by_view.get(id(x), x)
+    held = _by_view[id(x)]() if id(x) in _by_view else None
+    return held if held is not None and held._view is x else x
 
 
 def as_read(x: Any) -> Any:

@@ -15,7 +15,7 @@ from .holders import (
     out_of_reach,
     refilled,
     unreachable,
-)  # fmt: skip
+)
 from .transposed import Transposed, as_held, as_read, transpose
 
 T = TypeVar("T")
