@@ -143,3 +143,11 @@ def test_a_copy_keeps_what_training_did_to_a_transposed_weight():
     twin = copy.deepcopy(layer)
     assert twin.weight.requires_grad
     assert twin.weight.tolist() == [[2, 2]] * 3
+
+
+@pytest.mark.parametrize("target", ["torch:cpu", "jax:cpu"])
+def test_a_checkpoints_tie_holds_in_a_model_that_was_built_without_it(tmp_path, target):
+    ab.save(tmp_path / "m.safetensors", Tied())
+    untied = blank()
+    untied.head = ab.Linear(64, 5, bias=False)
+    assert list(ab.fill(untied, ab.load(tmp_path, target)).parameters()) == NAMES

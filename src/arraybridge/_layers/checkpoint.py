@@ -15,7 +15,7 @@ from .._base.dtypes import FLOATS, HALVES, host_dtype
 from .._base.tensor_files import FileFormatError, PathLike, TensorFile, write_tensors
 from .._base.types import Array, DType
 from .holders import children
-from .layouts import mark_as_ours
+from .layouts import mark_as_ours, mark_as_transpose
 from .module import Module
 from .narrowing import at_least, refuse_overflow
 from .quantized import quantized_tables
@@ -71,7 +71,10 @@ def load(path: PathLike, target: str = "numpy", *, dtype: DType = None) -> dict[
             read[name] = from_host(host, place, convert, copy=False)
             refuse_overflow(f"load: {name}", host, read[name])
             del host
-        read |= {name: follow(tie, read) for name, tie in notes.ties.items()}
+        for name, tie in notes.ties.items():
+            read[name] = follow(tie, read)
+            if tie.transposed:
+                mark_as_transpose(read[name], read[tie.source])
         if _KEY in file.metadata:
             mark_as_ours(read.values())
         arrays = arrays | read

@@ -15,7 +15,7 @@ from .._base.types import Array, Shaped, T
 from .._calls.shapes import ShapeError, tidy
 from .._ops.quantized import BITS
 from .basic import Linear
-from .layouts import Layout, is_ours, is_transposed
+from .layouts import Layout, is_ours, is_transposed, transposed_from
 from .quantized import QuantizedEmbedding, quantize_layers, quantized_tables
 from .transposed import Transposed, transpose
 from .tree import (
@@ -85,11 +85,15 @@ def fill(model: T, weights: Mapping[str, Array], *, layout: Layout | None = None
 
     # Two names for one array in the checkpoint tie their layers, also where one is transposed.
     shared = Counter(id(weights[name]) for name in arrays if name in weights)
-    tied = {n for n in flipped & {*arrays} if n in weights and shared[id(weights[n])] > 1}
+    tied = {}
+    for name in {*linears} & {*arrays} & {*weights}:
+        source = weights[name] if name in flipped else transposed_from(weights[name])
+        if shared[id(source)] > (name in flipped):
+            tied[name] = source
     filled = map_arrays(model, lambda name, _: found[name])
     for path, layer in walk(filled) if tied else ():
         if (name := join(path, "weight")) in tied:
-            layer.weight = Transposed.of(weights[name])
+            layer.weight = Transposed.of(tied[name])
     if given := {n: type(x)(to_host(found[n])) for n, x in numbers.items() if n in found}:
         return rebuild(filled, lambda path, *_: given.get(path, KEEP))
     return filled

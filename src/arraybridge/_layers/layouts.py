@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from .._base.types import Array
 
@@ -12,6 +12,7 @@ Layout = Literal["in_out", "out_in"]
 # A square matrix does not show its layout. Arrays are marked, and not the dict that holds them,
 # because users build new dicts to rename and to merge.
 _ours: WeakValueDictionary[int, Array] = WeakValueDictionary()
+_sources: dict[int, Array] = {}
 
 
 def is_transposed(layout: Layout) -> bool:
@@ -29,3 +30,14 @@ def mark_as_ours(arrays: Iterable[Array]) -> None:
 
 def is_ours(x: object) -> bool:
     return id(x) in _ours
+
+
+def mark_as_transpose(x: Array, source: Array) -> None:
+    """Remember that a checkpoint tied ``x`` to the transpose of ``source``."""
+    with suppress(TypeError):
+        finalize(x, _sources.pop, id(x), None)
+        _sources[id(x)] = source
+
+
+def transposed_from(x: object) -> Array | None:
+    return _sources.get(id(x))
