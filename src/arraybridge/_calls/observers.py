@@ -81,7 +81,7 @@ def observe(observer: Observer, *, all_threads: bool = False) -> Iterator[None]:
 
 def observed(plan: Plan, operands: Values) -> Any:
     """Run a plan inside the observers."""
-    if _bodies_only.get():
+    if not plan.library.backend.tracing() and _bodies_only.get():
         return plan.candidates[-1].run(*operands)
     if plan.library.backend.tracing() or getattr(_thread, "inside", False) or _inside.get():
         return plan.run(operands)
