@@ -74,6 +74,13 @@ def test_thresholds_bring_every_kind_of_case_to_a_kernel():
     assert any(saw_nan)
 
 
+def test_a_kernel_that_declines_when_prepared_hides_no_other():
+    x = ab.to([1.0], "python")
+    with with_silu(None, prepare=lambda x: NotImplemented):
+        assert check("python", select="silu/typical/float32").accepted["silu", "portable"]
+        assert [run_kernel("mine", ab.silu, x) for _ in range(2)] == [NotImplemented] * 2
+
+
 def test_a_kernel_that_raises_is_blamed():
     with with_silu(lambda x: 1 / 0):
         (failure,) = check("python", select="silu/typical/float32").failures

@@ -50,8 +50,10 @@ def checked(function: Callable[[], object]) -> Call:
     raise AssertionError("the call reached no operation")
 
 
-def _run_candidate(call: Call, run: Callable[[], object]) -> Any:
-    result, view = run(), call.plan.result_view
+def _run_candidate(call: Call, plugin: str) -> Any:
+    """A kernel that has declined such a call is no longer among its candidates."""
+    run, view = dict(call.candidates).get(plugin), call.plan.result_view
+    result = run() if run else NotImplemented
     return view(result) if view and result is not NotImplemented else result
 
 
@@ -61,13 +63,13 @@ def run_kernel(plugin: str, operation: Callable[..., object], /, *args: Any, **k
     The result is ``NotImplemented`` if the kernel declines.
     """
     call = checked(partial(operation, *args, **kwargs))
-    kernels = dict(call.candidates)
+    kernels = [*(kernel.plugin for kernel in call.library.kernels.get(call.op, ())), PORTABLE]
     if plugin not in kernels:
         raise ValueError(
             f"run_kernel: {call.op} on {call.target} has no kernel from {plugin!r}; "
             f"there are {', '.join(kernels)}"
         )
-    return _run_candidate(call, kernels[plugin])
+    return _run_candidate(call, plugin)
 
 
 def _bits(result: object) -> list[object]:
@@ -117,8 +119,8 @@ def trials(case: OperationCase, target: Target, strict: bool) -> list[Trial]:
         call = checked(public)
     except Exception as error:
         return [Trial(PUBLIC, failed(error))]
-    for position, (path, _) in enumerate(call.candidates):
-        attempt(path, partial(_run_candidate, call, call.candidates[position][1]))
+    for path in dict(call.candidates):
+        attempt(path, partial(_run_candidate, call, path))
         # A faulty kernel may spoil its arguments, and must not get the next one blamed.
         if done and not done[-1].verdict.ok:
             placed = case.placed(target, host)
