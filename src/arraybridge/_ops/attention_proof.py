@@ -68,7 +68,7 @@ def _block(
     # The exact product does not keep the sign of an infinity.
     scores = product(q, k.mT, p) * scale
     if not np.isfinite(scores).all():
-        scores = np.where(np.isfinite(scores), scores, q @ k.mT * scale)
+        scores = np.where(np.isfinite(scores), scores, p.widen(q) * scale @ k.mT)
     scores = np.where(seen, scores, -np.inf)
     size = np.where(seen, np.abs(q) @ np.abs(k).mT * max(abs(scale), 1), 0)
     outside = outside | ~(size.max(-1, keepdims=True) <= p.largest)
