@@ -65,7 +65,7 @@ def affine(
         np.concatenate(x, -1) for x in zip(*blocks, strict=True)
     )
     a_largest = a_size.max(axis=-1, keepdims=True, initial=0)
-    outside = p.outside(a_largest) | p.outside(b_largest)
+    outside = p.outside(a_largest) | p.outside(b_largest) | (b_largest > p.largest)
     nan = np.isnan(a_largest) | np.isnan(b_largest)
     if bias is not None:
         bias = double(bias)
@@ -75,7 +75,7 @@ def affine(
     # the root of the squares where a few terms dominate, and never above the total.
     root = math.sqrt(inner)
     error = p.u * (4 + 0.75 * root) * total + p.u * 3 * root * np.fmin(np.sqrt(squares), total)
-    error = error + p.u * growth(inner) * np.abs(value) + p.u * extra + drifted
+    error = error + p.u * growth(inner) * np.abs(value) + p.u * extra + np.nan_to_num(drifted)
     error = error + p.tiny * inner * (1 + a_largest + b_largest)
     outside, nan = np.broadcast_arrays(outside | ~(total <= p.largest), nan)
     value, error, outside, nan = (x.reshape(shape) for x in (value, error, outside, nan))
