@@ -120,11 +120,10 @@ def trials(case: OperationCase, target: Target, strict: bool) -> list[Trial]:
     except Exception as error:
         return [Trial(PUBLIC, failed(error))]
     for path in dict(call.candidates):
-        attempt(path, partial(_run_candidate, call, path))
+        attempt(path, partial(_run_candidate, checked(public), path))
         # A faulty kernel may spoil its arguments, and must not get the next one blamed.
         if done and not done[-1].verdict.ok:
             placed = case.placed(target, host)
-            call = checked(public)
     # After a failure the public call would only repeat it.
     if done[0].verdict.ok:
         attempt(PUBLIC, public)
