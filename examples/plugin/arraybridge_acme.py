@@ -1,4 +1,4 @@
-"""An arraybridge plugin: the backend "acme", with one kernel."""
+"""An arraybridge plugin: the backend "acme", with two kernels and an operation of its own."""
 
 import arraybridge as ab
 
@@ -15,8 +15,15 @@ def load_backend():
 
 
 @ab.hookimpl
+def arraybridge_operations():
+    from acme_mish import mish
+
+    return [mish]
+
+
+@ab.hookimpl
 def arraybridge_kernels(backend):
-    return {"silu": silu} if backend == "acme" else {}
+    return {"silu": silu, "mish": mish} if backend == "acme" else {}
 
 
 def silu(x):
@@ -25,3 +32,17 @@ def silu(x):
     if x.dtype not in (acme.float32, acme.float64):
         return NotImplemented  # the portable body takes half precision
     return ab.quiet().run(lambda: x / (1 + acme.exp(-x)))
+
+
+def mish(x):
+    import acme
+
+    if x.dtype not in (acme.float32, acme.float64):
+        return NotImplemented
+
+    def with_one_exp():
+        power = acme.exp(acme.minimum(x, 30))
+        growth = power * (power + 2)
+        return x * (growth / (growth + 2))
+
+    return ab.quiet().run(with_one_exp)
