@@ -104,6 +104,11 @@ def test_a_cache_checks_a_step_that_differs_from_the_last(target):
         cache.attend(x[:1], x[:1], x[:1])
     with pytest.raises(IndexError):
         cache.attend(x, x, x)[1].attend(x, x, x)
-    cache.keys = cache.keys[:1]
+    vars(cache)["keys"] = cache.keys[:1]
     with pytest.raises(ab.ShapeError):
         cache.attend(x, x, x)
+
+
+def test_the_sign_of_a_zero_setting_is_kept():
+    scaled = ab.operation(lambda x, *, by: x * by)
+    assert [np.signbit(scaled(np.ones(()), by=by)) for by in (0.0, -0.0, 0.0)] == [0, 1, 0]

@@ -70,9 +70,9 @@ class Operation(Definition, Generic[P, R]):
 
     def _new_call(self, given: Values, settings: Values, key: Hashable | None) -> Any:
         """Convert the operands if need be, then check the call and plan it."""
-        if key is not None and not all(isinstance(setting, _PLAIN) for setting in settings):
-            types = _types(settings)
-            key = None if types is None else (key, types)
+        if key is not None and not all(map(_tells_apart, settings)):
+            spelt = _spelt(settings)
+            key = None if spelt is None else (key, spelt)
             if plan := library_of(given[0]).known.get(key):
                 return _run(plan, given)
         library, operands = reconcile(self.name, self.roles(len(given)), given)
@@ -114,12 +114,17 @@ def _run(plan: Plan, operands: Values) -> Any:
     return result if plan.result_view is None else plan.result_view(result)
 
 
-def _types(setting: object) -> object:
-    """The types in a tuple, which its equality ignores. None if an item could change unseen."""
+def _tells_apart(setting: object) -> bool:
+    """Whether equality and the type say all about a setting. 0.0 equals -0.0, and (1,) (True,)."""
+    return isinstance(setting, _PLAIN) and (type(setting) in (bool, int) or setting != 0)
+
+
+def _spelt(setting: object) -> object:
+    """What equality overlooks in a setting. None if it could change unseen, as an array can."""
     if not isinstance(setting, tuple):
-        return type(setting) if isinstance(setting, _PLAIN) else None
-    types = tuple(map(_types, setting))
-    return None if None in types else types
+        return repr(setting) if isinstance(setting, _PLAIN) else None
+    items = tuple(map(_spelt, setting))
+    return None if None in items else items
 
 
 @overload
