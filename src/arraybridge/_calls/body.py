@@ -31,46 +31,63 @@ def as_body(function: Callable[P, R]) -> Callable[P, R]:
     return run
 
 
-def run_body(operation: Definition, library: Library, settings: Values, *operands: Any) -> Any:
-    """The body's result for checked arguments, through the library's compiler if it has one."""
+def prepare_body(
+    operation: Definition, library: Library, operands: Values, settings: Values
+) -> Callable[..., Any]:
+    """The body as a function of operands like these, through the library's compiler if any."""
     if not library.compiles:
-        return _run(operation, library, operands, settings)
+        return _widening(operation, library, operands, settings)
     if operation not in library.compiled:
         body = partial(_from_arguments, operation, library)
         library.compiled[operation] = library.backend.compile(operation.name, body)
-    args, kwargs = operation.arguments(operands, settings)
-    return library.compiled[operation](*args, **kwargs)
+    compiled = library.compiled[operation]
+
+    def run(*operands: Array | None) -> Any:
+        args, kwargs = operation.arguments(operands, settings)
+        return compiled(*args, **kwargs)
+
+    return run
 
 
 def _from_arguments(operation: Definition, library: Library, /, *args: Any, **kwargs: Any) -> Any:
-    return _run(operation, library, *operation.split(*args, **kwargs)[:2])
+    operands, settings, _ = operation.split(*args, **kwargs)
+    return _widening(operation, library, operands, settings)(*operands)
 
 
-def _run(operation: Definition, library: Library, operands: Values, settings: Values) -> Any:
-    with library.backend.device_scope(next(x for x in operands if x is not None)):
-        return library.quietly(_widened, operation, library, operands, settings)
-
-
-def _widened(operation: Definition, library: Library, operands: Values, settings: Values) -> Any:
+def _widening(
+    operation: Definition, library: Library, operands: Values, settings: Values
+) -> Callable[..., Any]:
     """Compute half precision in float32, and round the result once."""
+    names = [x is not None and library.dtype_name(x.dtype) for x in operands]
     shared = [
-        x is not None
-        and role.promotes
-        and (role.name != "any" or library.dtype_name(x.dtype) in FLOATS)
-        for role, x in zip(operation.roles(len(operands)).values(), operands, strict=True)
+        i
+        for i, role in enumerate(operation.roles(len(operands)).values())
+        if names[i] and role.promotes and (role.name != "any" or names[i] in FLOATS)
     ]
-    dtypes = [x.dtype for x, shares in zip(operands, shared, strict=True) if shares]
     # Only a weight can be narrower than the result.
-    dtypes = [dtype for dtype in dtypes if library.dtype_name(dtype) not in HALVES] or dtypes
-    dtype = wide = dtypes[0] if dtypes else None
-    if dtypes and operation.widens and library.dtype_name(dtype) in HALVES:
+    widest = [i for i in shared if names[i] not in HALVES] or shared
+    dtype = wide = operands[widest[0]].dtype if shared else None
+    if shared and operation.widens and names[widest[0]] in HALVES:
         wide = library.dtypes["float32"]
-    widened = [library.cast(x, wide) if s else x for x, s in zip(operands, shared, strict=True)]
-    args, kwargs = operation.join(tuple(widened), settings)
-    result = operation.body(*args, **kwargs)
-    if isinstance(result, tuple):
-        return tuple([_finished(operation, library, part, dtype) for part in result])
-    return _finished(operation, library, result, dtype)
+    narrow = [i for i in shared if operands[i].dtype != wide]
+    first = [bool(name) for name in names].index(True)
+
+    def compute(operands: Values) -> Any:
+        if narrow:
+            operands = tuple(
+                [library.cast(x, wide) if i in narrow else x for i, x in enumerate(operands)]
+            )
+        args, kwargs = operation.join(operands, settings)
+        result = operation.body(*args, **kwargs)
+        if isinstance(result, tuple):
+            return tuple([_finished(operation, library, part, dtype) for part in result])
+        return _finished(operation, library, result, dtype)
+
+    def run(*operands: Any) -> Any:
+        with library.backend.device_scope(operands[first]):
+            return library.quietly(compute, operands)
+
+    return run
 
 
 def _finished(operation: Definition, library: Library, result: Any, dtype: DType) -> Array:
@@ -80,8 +97,10 @@ def _finished(operation: Definition, library: Library, result: Any, dtype: DType
             f"not {type(result).__name__}"
         )
     # Indices and masks that come from floating operands keep their dtype.
-    if dtype is not None and (
-        library.dtype_name(result.dtype) in FLOATS or library.dtype_name(dtype) not in FLOATS
+    if (
+        dtype is not None
+        and result.dtype != dtype
+        and (library.dtype_name(result.dtype) in FLOATS or library.dtype_name(dtype) not in FLOATS)
     ):
         result = library.cast(result, dtype)
     # Some libraries answer with a scalar where the result has no axes.

@@ -10,7 +10,7 @@ from .._backends.library import Library
 from .._backends.loading import libraries, plugins
 from .._backends.registry import LIST_BACKEND, is_array, library_of
 from .._base.types import Array
-from .body import run_body
+from .body import prepare_body
 from .definition import Definition, Options
 from .observers import observed, unobserved, watching
 from .operands import reconcile
@@ -186,4 +186,4 @@ def portable(op: "str | Operation[..., Any]", /, *args: Any, **kwargs: Any) -> A
     found = operations[op] if isinstance(op, str) else op
     operands, settings, _ = found.split(*args, **kwargs)
     library = library_of(next(x for x in operands if x is not None))
-    return run_body(found, library, settings, *operands)
+    return prepare_body(found, library, operands, settings)(*operands)

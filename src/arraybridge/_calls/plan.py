@@ -6,7 +6,7 @@ from typing import Any
 
 from .._backends.kernel import Kernel
 from .._backends.library import Library
-from .body import run_body
+from .body import prepare_body
 from .definition import Definition
 from .operands import Role
 from .signature import Values
@@ -49,9 +49,8 @@ class Plan:
             for kernel in (() if empty else library.kernels.get(operation.name, ()))
             if label is None or kernel.serves(library.target(label))
         ]
-        body = Candidate(
-            PORTABLE, self._guarded(partial(run_body, operation, library, self.settings))
-        )
+        body = Candidate(PORTABLE, self._prepare_body)
+        body.run = partial(self._prepare, body, self._prepare_body)
         self.candidates = [*[offer for offer in offers if offer is not None], body]
 
     def viewed(self, operands: Values) -> Values:
@@ -76,6 +75,9 @@ class Plan:
             return prepared
         candidate.run = prepared
         return prepared(*operands)
+
+    def _prepare_body(self, *operands: Any) -> Callable[..., Any]:
+        return self._guarded(prepare_body(self.operation, self.library, operands, self.settings))
 
     def _guarded(self, run: Callable[..., Any], *, raises: bool = False) -> Callable[..., Any]:
         """Check values before ``run``, or afterwards to explain an error that it ``raises``."""

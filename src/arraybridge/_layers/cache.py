@@ -66,14 +66,21 @@ class KVCache(Module):
         Shapes: x ``(..., seq, width)``, the tokens' embeddings; ``keep`` ``(..., seq)``, False
         for padding -> ``(..., seq)``.
         """
-        library, (x, keep) = reconcile("KVCache", {"x": FLOAT, "keep": MASK}, (x, keep))
+        library = find_library(x)
+        if library is None or keep is not None:
+            library, (x, keep) = reconcile("KVCache", {"x": FLOAT, "keep": MASK}, (x, keep))
         if len(x.shape) < 2:
             raise ShapeError(f"KVCache: x has shape {tidy(x.shape)}, but must be (..., seq, width)")
         _check_known("x", x.shape)
         if keep is not None:
             _check_keep(keep, x.shape[:-1])
         if library.backend.writable(x) and (claim := getattr(self, "_note", None)):
-            return _positions(x, keep, self.visible[..., : claim.length], None)
+            if claim.padded or keep is not None:
+                return _positions(x, keep, self.visible[..., : claim.length], None)
+            xp, stop = library.xp, claim.length + x.shape[-2]
+            with library.backend.device_scope(x):
+                steps = xp.arange(claim.length, stop, device=library.backend.device_like(x))
+                return xp.broadcast_to(steps, x.shape[:-1])
         return _positions(x, keep, self.visible, self.length)
 
     def attend(
