@@ -15,9 +15,10 @@ from ._calls.observers import explain
 from ._calls.operation import Operation, operation, portable
 from ._calls.shapes import ShapeError, assert_shape, broadcast_shapes
 from ._layers.basic import Embedding, LayerNorm, Linear, RMSNorm
+from ._layers.beside import beside
 from ._layers.cache import KVCache
 from ._layers.fill import fill
-from ._layers.initial import blank
+from ._layers.initial import blank, parameter
 from ._layers.lora import LoRA
 from ._layers.module import Module
 from ._layers.parts import Parts
@@ -39,11 +40,12 @@ __all__ = [
     "Array", "Backend", "BackendSpec", "Embedding", "FileFormatError", "KVCache", "Kernel",
     "LayerNorm", "Linear", "LoRA", "Module", "Namespace", "Operation", "Parts",
     "QuantizedEmbedding", "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError", "assert_shape",
-    "attention", "backend_of", "blank", "broadcast_shapes", "crosscheck", "embedding", "explain",
-    "fill", "gelu", "hookimpl", "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul",
-    "merge_heads", "namespace", "operation", "portable", "profile", "quantize", "quantized_linear",
-    "quiet", "record", "rms_norm", "rope", "save", "silu", "softmax", "split_heads", "summary",
-    "synchronize", "target_of", "targets", "to", "use_plugin",
+    "attention", "backend_of", "beside", "blank", "broadcast_shapes", "crosscheck", "embedding",
+    "explain", "fill", "gelu", "hookimpl", "is_array", "layer_norm", "linear", "load",
+    "log_softmax", "matmul", "merge_heads", "namespace", "operation", "parameter", "portable",
+    "profile", "quantize", "quantized_linear", "quiet", "record", "rms_norm", "rope", "save",
+    "silu", "softmax", "split_heads", "summary", "synchronize", "target_of", "targets", "to",
+    "use_plugin",
 ]  # fmt: skip
 
 # What these import for files and tables would double the time to import.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.registry import is_array
-from .._backends.targets import placement_of, resolve
+from .._backends.targets import Placement, placement_of, resolve
 from .._backends.transfer import dtype_of, move, to_host
 from .._base.blank import Blank
 from .._base.dtypes import FLOATS
@@ -16,10 +16,12 @@ from .._calls.shapes import ShapeError, tidy
 from .._ops.quantized import BITS
 from .basic import Linear
 from .layouts import Layout, is_ours, is_transposed, transposed_from
-from .quantized import QuantizedEmbedding, quantize_layers, quantized_tables
+from .names import Rename, renamed
+from .quantized import quantize_layers, quantized_tables
 from .transposed import Transposed, transpose
 from .tree import (
     KEEP,
+    computed_names,
     follow,
     inventory,
     join,
@@ -27,6 +29,7 @@ from .tree import (
     rebuild,
     refuse_unreachable,
     scalars,
+    state_names,
     walk,
 )
 
@@ -35,22 +38,36 @@ class CheckpointMismatch(ShapeError):
     """A checkpoint's names or shapes are not those of the model."""
 
 
-def fill(model: T, weights: Mapping[str, Array], *, layout: Layout | None = None) -> T:
+def fill(
+    model: T,
+    weights: Mapping[str, Array],
+    *,
+    layout: Layout | None = None,
+    partial: bool = False,
+    rename: Rename | None = None,
+) -> T:
     """A copy of a model that holds ``weights``, by dotted name, in place of its own arrays.
 
     The weights keep their target and dtype and are not copied. ``layout`` says how they store the
     weight of a `Linear`. Without it they must be ``"in_out"``, as `save` writes them, and square
     weights from elsewhere are refused, since they do not show it. Ties stay, and a layer that is
     quantized in the checkpoint becomes quantized. Every missing, unexpected and misshapen name
-    is reported at once.
+    is reported at once. With ``partial=True`` the model keeps its own arrays for missing names.
+
+    ``rename`` is a function from a checkpoint's name to the model's, or to None to drop the array.
+    It may be a dict, whose keys are replaced wherever they are whole dotted parts of a name:
+    ``{"model": "", "LayerNorm.gamma": "norm.weight", "pooler": None}``.
     """
     if not isinstance(weights, Mapping):
         raise TypeError(f"fill: weights must be a dict, as from load, not {type(weights).__name__}")
     refuse_unreachable("fill", model)
+    weights = {new: weights[old] for old, new in renamed("fill", weights, rename).items()}
+    computed = computed_names(model)
+    optional = inventory(model).arrays if partial else computed
     model = _quantized_like(model, weights)
     (arrays, ties), numbers = inventory(model), scalars(model)
     weights = _scalars_as_arrays(weights, arrays)
-    _take_dtypes(quantized_tables(model), weights)
+    _take_dtypes(model, weights)
     linears = [join(path, "weight") for path, x in walk(model) if isinstance(x, Linear)]
     flipped = set(linears if layout is not None and is_transposed(layout) else ())
     wanted: dict[str, Shaped] = {**arrays, **{n: follow(tie, arrays) for n, tie in ties.items()}}
@@ -75,7 +92,7 @@ def fill(model: T, weights: Mapping[str, Array], *, layout: Layout | None = None
                 faults["unexpected"].append(
                     f"{name} differs from {tie.source}, to which it is tied"
                 )
-    faults["missing"] = [name for name in arrays if name not in named]
+    faults["missing"] = [name for name in arrays if name not in named and name not in optional]
 
     if any(faults.values()):
         lines = [f"  {kind}: {fault}" for kind, listed in faults.items() for fault in listed]
@@ -90,7 +107,13 @@ def fill(model: T, weights: Mapping[str, Array], *, layout: Layout | None = None
         source = weights[name] if name in flipped else transposed_from(weights[name])
         if shared[id(source)] > (name in flipped):
             tied[name] = source
-    filled = map_arrays(model, lambda name, _: found[name])
+    kept = {name: x for name, x in arrays.items() if name not in found}
+    home = next(filter(is_array, found.values()), None)
+    for name in computed & {*kept} if home is not None else ():
+        if isinstance(kept[name], Blank):
+            raise CheckpointMismatch(f"fill: {name} is listed in __computed__, but is blank")
+        kept[name] = _moved(kept[name], placement_of(home))
+    filled = map_arrays(model, lambda name, _: found[name] if name in found else kept[name])
     for path, layer in walk(filled) if tied else ():
         if (name := join(path, "weight")) in tied:
             layer.weight = Transposed.of(tied[name])
@@ -116,18 +139,26 @@ def _scalars_as_arrays(weights: Mapping[str, Any], arrays: Container[str]) -> di
         if name in arrays and isinstance(x, np.generic):
             beside = next(filter(is_array, weights.values()), None)
             place = resolve("numpy") if beside is None else placement_of(beside)
-            weights[name] = move(x, place, None if x.dtype.name in place.dtypes else "float32")
+            weights[name] = _moved(np.asarray(x), place)
     return weights
 
 
-def _take_dtypes(tables: Mapping[str, QuantizedEmbedding], weights: dict[str, Any]) -> None:
+def _moved(x: Any, place: Placement) -> Array:
+    lacking = dtype_of(x) in FLOATS and dtype_of(x) not in place.dtypes
+    return move(x, place, "float32" if lacking else None)
+
+
+def _take_dtypes(model: object, weights: dict[str, Any]) -> None:
     """A table has the dtype that was saved for it, or else the one that all other weights have."""
-    others = [x for n, x in weights.items() if tables and is_array(x) and not n.endswith("scales")]
+    if not (tables := quantized_tables(model)):
+        return
+    state = state_names(model)
+    others = [x for name, x in weights.items() if is_array(x) and name not in state]
     dtypes = {*map(dtype_of, others)} & {*FLOATS}
     for name, table in tables.items():
         if name in weights:
             table.dtype = dtype_of(weights.pop(name))
-        elif dtypes:
+        elif dtypes and any(name.endswith("codes") for name in weights):
             table.dtype = dtypes.copy().pop() if len(dtypes) == 1 else "float32"
 
 
@@ -142,5 +173,4 @@ def _quantized_like(model: T, weights: Mapping[str, Array]) -> T:
         codes = weights.get(name.removesuffix("weight") + "codes")
         return None if codes is None else BITS.get(dtype_of(codes))
 
-    hollow = map_arrays(model, lambda _, x: Blank(tidy(x.shape), dtype_of(x)))
-    return quantize_layers(hollow, bits_for)
+    return quantize_layers(model, bits_for, blank=True)

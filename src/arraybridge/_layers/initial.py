@@ -14,6 +14,7 @@ from .._backends.transfer import from_host
 from .._base.blank import Blank
 from .._base.dtypes import FLOATS
 from .._base.types import Array, DType
+from .._calls.settings import number
 
 Seed: TypeAlias = "int | np.random.Generator | None"  # quoted: numpy.random is slow to import
 
@@ -34,6 +35,33 @@ def blank() -> Iterator[None]:
         yield
     finally:
         _blank.reset(token)
+
+
+def parameter(
+    *shape: int,
+    value: float = 0.0,
+    std: float = 0.0,
+    rng: Seed = None,
+    target: str = "numpy",
+    dtype: DType = "float32",
+) -> Array:
+    """An array for a model to hold outside any layer, such as a class token.
+
+    It is ``value`` plus normal noise of deviation ``std``, which ``rng`` draws on the host.
+    Inside `blank` it has no values, like a layer's arrays.
+
+    >>> parameter(1, 3, value=1.0)
+    array([[1., 1., 1.]], dtype=float32)
+    """
+    value, std = number("parameter", "value", value), number("parameter", "std", std, 0.0)
+
+    def draw(shape: tuple[int, ...]) -> np.ndarray:
+        return (
+            np.random.default_rng(rng).normal(value, std, shape) if std else np.full(shape, value)
+        )
+
+    sizes = {f"parameter: the size of axis {axis}": size for axis, size in enumerate(shape)}
+    return new_array(draw, sizes, target, dtype)
 
 
 def new_array(

@@ -10,7 +10,7 @@ from .._base.types import Array
 from .holders import Layer, attributes, is_leaf, set_attributes
 from .layouts import mark_as_ours
 from .transposed import as_read
-from .tree import inventory, refuse_unreachable
+from .tree import inventory, refuse_unreachable, trainable_arrays
 
 
 class Module(Layer):
@@ -24,10 +24,15 @@ class Module(Layer):
     __slots__ = ()
 
     __state__: ClassVar[tuple[str, ...]] = ()
-    """The attributes whose arrays are not weights, so that a ``dtype`` never narrows them."""
+    """The attributes whose arrays are saved, but neither trained nor narrowed by a ``dtype``."""
+
+    __computed__: ClassVar[tuple[str, ...]] = ()
+    """State that ``__init__`` computes. Where a checkpoint lacks it, `fill` keeps and moves it."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if isinstance(cls.__state__, str) or isinstance(cls.__computed__, str):
+            raise TypeError(f"{cls.__name__}: __state__ and __computed__ are tuples of names")
         register_layer(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -53,9 +58,12 @@ class Module(Layer):
                 value = np.asarray(value)
             object.__setattr__(self, name, value)
 
-    def parameters(self) -> dict[str, Array]:
-        """Every array by its dotted name. An array that is tied to another appears once."""
-        arrays = inventory(self).arrays
+    def parameters(self, *, trainable: bool = False) -> dict[str, Array]:
+        """Every array by its dotted name. An array that is tied to another appears once.
+
+        ``trainable=True`` leaves out state, and arrays of integers or booleans.
+        """
+        arrays = trainable_arrays(self) if trainable else inventory(self).arrays
         library = find_library(next(iter(arrays.values()), None))
         if not (library and library.backend.tracing()):
             refuse_unreachable("parameters", self, copying=False)

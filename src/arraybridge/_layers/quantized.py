@@ -12,7 +12,7 @@ from .._backends.transfer import dtype_of, from_host, to_host
 from .._base.blank import Blank
 from .._base.types import Array, ArrayT, T
 from .._calls.body import as_body
-from .._calls.shapes import ShapeError, shape_of
+from .._calls.shapes import ShapeError, shape_of, tidy
 from .._ops.embedding import embedding, take_rows
 from .._ops.quantized import BITS, GROUP, dequantize, quantized_linear, stored_shapes
 from .basic import Embedding, Linear, folded, widened
@@ -108,7 +108,7 @@ def quantize(model: T, bits: int = 8) -> T:
     return quantize_layers(model, lambda _: bits)
 
 
-def quantize_layers(model: T, bits_for: Callable[[str], int | None]) -> T:
+def quantize_layers(model: T, bits_for: Callable[[str], int | None], *, blank: bool = False) -> T:
     """Quantize each `Linear` for which ``bits_for(name of its weight)`` gives a width."""
     ties = inventory(model).ties
 
@@ -122,7 +122,8 @@ def quantize_layers(model: T, bits_for: Callable[[str], int | None]) -> T:
     for path, layer in walk(model):
         key = identity(path, layer)
         if type(layer) is Linear and key not in packed and (bits := bits_for(key[0])):
-            packed[key] = _pack(key[0], layer.weight, bits)
+            hollow: Any = Blank(tidy(layer.weight.shape), "float32")
+            packed[key] = _pack(key[0], hollow if blank else layer.weight, bits)
 
     copied = rebuild(model, lambda *_: KEEP)
     for path, layer in list(walk(copied)):

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._backends.transfer import dtype_of
+from .._base.dtypes import COMPLEXES, FLOATS
 from .._base.types import Array
 from .holders import (
     Layer,
@@ -78,15 +80,29 @@ def scalars(thing: object) -> dict[str, np.generic]:
     }
 
 
-def state_names(thing: object) -> set[str]:
-    """The names of the arrays that layers list in ``__state__``."""
+def state_names(thing: object, lists: tuple[str, ...] = ("__state__", "__computed__")) -> set[str]:
+    """The names of the arrays that layers, or the classes that they inherit from, list as state."""
     return {
         name
         for path, layer in walk(thing)
-        for key in getattr(type(layer), "__state__", ())
+        if isinstance(layer, Layer)
+        for key in {k for cls in type(layer).__mro__ for x in lists for k in vars(cls).get(x, ())}
         for name, node in walk(getattr(layer, key, None), join(path, key), (id(layer),))
         if is_leaf(node)
     }
+
+
+def computed_names(thing: object) -> set[str]:
+    """The state that a checkpoint need not hold."""
+    return state_names(thing, ("__computed__",))
+
+
+def trainable_arrays(thing: object) -> dict[str, Array]:
+    """The floating arrays that are not state under any of their names. A tied one appears once."""
+    (arrays, ties), state = inventory(thing), state_names(thing)
+    state |= {tie.source for name, tie in ties.items() if name in state}
+    inexact = (*FLOATS, *COMPLEXES)
+    return {n: x for n, x in arrays.items() if n not in state and dtype_of(x) in inexact}
 
 
 def refuse_unreachable(caller: str, thing: object, *, copying: bool = True) -> None:
