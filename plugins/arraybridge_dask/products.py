@@ -84,3 +84,26 @@ def _held_rows(
         rows = np.zeros((*ids.shape, table.shape[1]), table.dtype)
     rows[(ids < 0) | (ids >= count)] = np.nan
     return rows[None]
+
+
+def expert_linear(run: Run, x: da.Array, weights: da.Array, experts: da.Array) -> da.Array:
+    """Each block of the experts multiplies the rows that chose one of them."""
+    lead = numbered(experts.ndim)
+    numbers = da.arange(weights.shape[0], chunks=(weights.chunks[0],))
+    parts = each_block(
+        "expert_linear", partial(_held_experts, run, weights.shape[0]), ("id", *lead, "column"),
+        x.dtype, (x, (*lead, "inner")), (weights, ("id", "inner", "column")), (experts, lead),
+        (numbers, ("id",)), reduced=["id"],
+    )  # fmt: skip
+    return parts[0] if parts.shape[0] == 1 else summed(parts, 0)
+
+
+def _held_experts(
+    run: Run, count: int, x: np.ndarray, weights: np.ndarray, ids: np.ndarray, numbers: np.ndarray
+) -> np.ndarray:
+    ids, rows = ids.astype(np.int64), np.zeros((*ids.shape, weights.shape[2]), x.dtype)
+    if len(weights):
+        here = (ids >= numbers[0]) & (ids <= numbers[-1])
+        rows[here] = run(x[here], weights, ids[here] - numbers[0])
+    rows[(ids < 0) | (ids >= count)] = np.nan
+    return rows[None]

@@ -26,13 +26,16 @@ from ._layers.quantized import QuantizedEmbedding, QuantizedLinear, quantize
 from ._layers.to import to
 from ._ops.activations import gelu, silu
 from ._ops.attention import attention
+from ._ops.cross_entropy import cross_entropy
 from ._ops.embedding import embedding
+from ._ops.experts import expert_linear
 from ._ops.heads import merge_heads, split_heads
 from ._ops.linear import linear, matmul
 from ._ops.norms import layer_norm, rms_norm
 from ._ops.quantized import quantized_linear
 from ._ops.rope import rope
 from ._ops.softmax import log_softmax, softmax
+from ._ops.top_k import top_k
 
 __version__ = "0.1.0"
 
@@ -40,12 +43,12 @@ __all__ = [
     "Array", "Backend", "BackendSpec", "Embedding", "FileFormatError", "KVCache", "Kernel",
     "LayerNorm", "Linear", "LoRA", "Module", "Namespace", "Operation", "Parts",
     "QuantizedEmbedding", "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError", "assert_shape",
-    "attention", "backend_of", "beside", "blank", "broadcast_shapes", "crosscheck", "embedding",
-    "explain", "fill", "gelu", "hookimpl", "is_array", "layer_norm", "linear", "load",
-    "log_softmax", "matmul", "merge_heads", "namespace", "operation", "parameter", "portable",
-    "profile", "quantize", "quantized_linear", "quiet", "record", "rms_norm", "rope", "save",
-    "silu", "softmax", "split_heads", "summary", "synchronize", "target_of", "targets", "to",
-    "use_plugin",
+    "attention", "backend_of", "beside", "blank", "broadcast_shapes", "cross_entropy", "crosscheck",
+    "embedding", "expert_linear", "explain", "fill", "gelu", "hookimpl", "is_array", "layer_norm",
+    "linear", "load", "log_softmax", "matmul", "merge_heads", "namespace", "operation", "parameter",
+    "portable", "profile", "quantize", "quantized_linear", "quiet", "record", "rms_norm", "rope",
+    "save", "silu", "softmax", "split_heads", "summary", "synchronize", "target_of", "targets",
+    "to", "top_k", "use_plugin",
 ]  # fmt: skip
 
 # What these import for files and tables would double the time to import.

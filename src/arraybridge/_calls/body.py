@@ -69,7 +69,7 @@ def _widening(
     dtype = wide = operands[widest[0]].dtype if shared else None
     if shared and operation.widens and names[widest[0]] in HALVES:
         wide = library.dtypes["float32"]
-    narrow = [i for i in shared if operands[i].dtype != wide]
+    narrow = [i for i in shared if operands[i].dtype != wide and operation.widens]
     first = [bool(name) for name in names].index(True)
 
     def compute(operands: Values) -> Any:

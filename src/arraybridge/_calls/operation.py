@@ -157,7 +157,7 @@ def operation(body: Any = None, /, **options: Unpack[Options]) -> Any:
     - ``shape``: gives the result's shape, or a list of shapes for a tuple of results.
     - ``cost``: gives the number of floating-point operations.
     - ``proof``: an `arraybridge.testing.Proof`, or ``"module:name"`` to import one when needed.
-    - ``widens``: False if the body only moves values, and so need not widen half precision.
+    - ``widens``: False if the body takes half precision as it is, to move it or to widen a part.
     - ``extras``: keyword parameters that are left out of calls to kernels and to these functions
       while they have their default. Use it for a parameter that is added later.
     """

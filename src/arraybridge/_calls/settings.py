@@ -23,3 +23,12 @@ def flag(op: str, name: str, value: Any) -> bool:
     if isinstance(value, str) or getattr(value, "shape", ()) != () or value not in (0, 1):
         raise TypeError(f"{op}: {name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def integer(op: str, name: str, value: Any, least: int) -> int:
+    """A Python int. True is refused, and so is a float that happens to be whole."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{op}: {name} must be an integer, not {value!r}")
+    if value < least:
+        raise ValueError(f"{op}: {name} must be at least {least}, not {value}")
+    return int(value)

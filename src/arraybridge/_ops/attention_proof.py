@@ -8,7 +8,7 @@ import numpy as np
 
 from .._proofs.arguments import Arguments, Builder, call, ones
 from .._proofs.draw import INF, NAN, SINGLE, WIDE, Draw, array, put
-from .._proofs.precision import Precision, drift, growth
+from .._proofs.precision import LIMIT, Precision, drift, growth
 from .._proofs.products import product
 from .._proofs.proof import Example, Proof, Sample, Scaling, typical
 from .._proofs.verdict import Expected, Host
@@ -25,6 +25,9 @@ def _expected(
     mask: Host | None = None,
     causal: bool = False,
     scale: float | None = None,
+    bias: Host | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
 ) -> Expected:
     """Take a block of queries at a time, so that memory is linear in the sequence."""
     scale = (q.shape[-1] or 1) ** -0.5 if scale is None else scale
@@ -38,19 +41,27 @@ def _expected(
         if q.ndim > 2:
             k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
         shown = np.broadcast_to(True if mask is None else mask, (*q.shape[:-1], keys))
-        step = max(_BLOCK // (math.prod(q.shape[:-2]) * keys), 16)
+        added = np.broadcast_to(0.0 if bias is None else bias, shown.shape)
+        reach = min(window or keys, keys)
+        step = min(max(_BLOCK // (math.prod(q.shape[:-2]) * reach), 16), max(reach, 256))
         for start in range(0, queries, step):
             at = np.s_[..., start : start + step, :]
-            seen = shown[at]
+            own = np.arange(start, min(start + step, queries))[:, None] + keys - queries
+            near = np.s_[max(own[0, 0] - reach + 1, 0) : max(own[-1, 0] + 1, 1)]
+            near = near if causal else np.s_[:]
+            part = added[at][..., near].astype(np.float64)
+            seen = shown[at][..., near] & (part != -np.inf)
             if causal:
-                last = np.arange(queries)[start : start + step, None] + keys - queries
-                seen = seen & (np.arange(keys) <= last)
-            value[at], error[at], nan[at], outside[at] = _block(p, q[at], k, v, seen, scale)
+                age = own - np.arange(*near.indices(keys))
+                seen = seen & (age >= 0) & (age < reach)
+            part = np.where(seen, part, 0)
+            found = _block(p, q[at], k[..., near, :], v[..., near, :], seen, scale, part, softcap)
+            value[at], error[at], nan[at], outside[at] = found
     return p.expected(value, error, nan=nan, outside=outside)
 
 
 def _block(
-    p: Precision, q: Host, k: Host, v: Host, seen: Host, scale: float
+    p: Precision, q: Host, k: Host, v: Host, seen: Host, scale: float, bias: Host, cap: float | None
 ) -> tuple[Host, Host, Host, Host]:
     def touches(in_q: Host, in_k: Host, in_v: Host) -> Host:
         """Mark the queries that a flagged entry reaches."""
@@ -63,16 +74,24 @@ def _block(
     outside = touches(*(np.isnan(x) | p.outside(x) for x in (q, k, v)))
     # A value that is not finite spoils its own column for certain, and may spoil the whole row.
     nan = touches(np.isnan(q), np.isnan(k), np.zeros_like(v, bool)) | columns(np.isnan(v))
+    nan = nan | np.isnan(bias).any(-1, keepdims=True)
+    outside = outside | ~(bias.max(-1, keepdims=True) <= LIMIT)
     infinite, v = columns(np.isinf(v)), np.where(np.isfinite(v), v, 0)
 
     # The exact product does not keep the sign of an infinity.
     scores = product(q, k.mT, p) * scale
     if not np.isfinite(scores).all():
         scores = np.where(np.isfinite(scores), scores, p.widen(q) * scale @ k.mT)
-    scores = np.where(seen, scores, -np.inf)
     size = np.where(seen, np.abs(q) @ np.abs(k).mT * max(abs(scale), 1), 0)
     outside = outside | ~(size.max(-1, keepdims=True) <= p.largest)
     size = np.where(np.isfinite(scores), np.nan_to_num(size), 0)
+    slack = p.u * (4 + math.sqrt(q.shape[-1])) * min(abs(scale), 1) * size
+    if cap is not None:
+        steepest = np.cosh(np.maximum(np.abs(np.nan_to_num(scores)) - slack, 0) / cap) ** -2
+        scores = cap * np.tanh(scores / cap)
+        slack = slack * steepest + 16 * p.u * np.abs(np.nan_to_num(scores))
+    slack = slack + 4 * p.u * np.abs(np.nan_to_num(bias, posinf=0))
+    scores = np.where(seen, scores + bias, -np.inf)
     top = scores.argmax(-1, keepdims=True)
     shifted = np.where(seen, scores - np.take_along_axis(scores, top, -1), -np.inf)
     weights = np.exp(shifted)
@@ -83,8 +102,7 @@ def _block(
 
     # Each score is uncertain by `slack`. That can be large, so the weights are bracketed, not
     # linearised. They still sum to one, so what the others gain the top key loses.
-    size *= min(abs(scale), 1)
-    slack = p.u * (4 + math.sqrt(q.shape[-1])) * size - 4 * p.u * np.nan_to_num(shifted, neginf=0)
+    slack = slack - 4 * p.u * np.nan_to_num(shifted, neginf=0)
     log_least = _log_sum_exp(shifted - slack)
     shift = np.where(seen, np.minimum(np.exp(shifted + slack - log_least), 1) - weights, 0)
     shift = np.maximum(shift, -weights * np.expm1(-2 * slack)).astype(np.float64)
@@ -157,6 +175,59 @@ def _padded(d: Draw, n: int, w: int) -> Arguments:
     return call(*arrays, mask=real & real[:, None])
 
 
+def _biased(d: Draw, n: int, w: int, **options: object) -> Arguments:
+    """A float32 bias, far enough from zero that half precision would round it badly."""
+    q, k, v = _heads(d, n, w)
+    return call(q, k, v, bias=d(4, n, k.shape[-2], mean=100, dtype="float32"), **options)
+
+
+def _hidden_by_bias(d: Draw, n: int, w: int) -> Arguments:
+    """The first query sees nothing, and no query the last key, which is NaN."""
+    q, k, v = _heads(d, n, w)
+    bias = put(put(d(n, k.shape[-2]), 0, -INF), np.s_[:, -1], -INF)
+    return call(q, put(k, np.s_[:, :, -1], NAN), put(v, np.s_[:, :, -1], NAN), bias=bias)
+
+
+def _nan_bias(d: Draw, n: int, w: int) -> Arguments:
+    """The first query sees a NaN, and the others' are hidden."""
+    q, k, v = _heads(d, n, w)
+    mask = put(d.mask(n, k.shape[-2]), (0, 0), True)
+    return call(q, k, v, mask=mask, bias=put(put(d(*mask.shape), ~mask, NAN), (0, 0), NAN))
+
+
+def _before_the_window(d: Draw, n: int, w: int) -> Arguments:
+    q, k, v = _heads(d, n, w, n + 3)
+    k, v = put(k, np.s_[:, :, 0], NAN), put(v, np.s_[:, :, 2], NAN)
+    return call(q, k, v, causal=True, window=2)
+
+
+def _everything(d: Draw, n: int, w: int) -> Arguments:
+    mask = d.mask(1, 1, 1, min(n + 3, 131))
+    return _biased(d, n, w, mask=mask, causal=True, window=4, softcap=2.0)
+
+
+def _score_samples() -> Iterator[Sample]:
+    """A bias, a window and a soft cap."""
+    yield Sample("a bias", _biased)
+    yield Sample("a bias that hides NaN", _hidden_by_bias)
+    yield Sample("NaN in the bias", _nan_bias, SINGLE)
+    yield Sample("a soft cap", lambda d, n, w: call(*_heads(d, n, w, scale=6), softcap=30.0))
+    yield Sample("NaN before the window", _before_the_window)
+    yield Sample("bias, mask, window and soft cap", _everything, SINGLE, vary=("layouts",))
+    yield Sample(
+        "a window over a long sequence",
+        lambda d, n, w: call(*_heads(d, n, w, n), causal=True, window=70),
+        SINGLE,
+        size=(600, 16),
+        large=True,
+    )
+    yield Sample(
+        "one query under a window",
+        lambda d, n, w: call(*_heads(d, 1, w, 50), bias=d(50), causal=True, window=37),
+        SINGLE,
+    )
+
+
 def _samples() -> Iterator[Sample]:
     yield from typical(
         lambda d, n, w: call(*_heads(d, n, w, min(n, 512)), causal=True), large=(512, 64)
@@ -219,9 +290,12 @@ def _three_keys(query: float = 0, third: float = 6, **options: object) -> Argume
 
 ATTENTION = Proof(
     expected=_expected,
-    cases=[*_samples()],
+    cases=[*_samples(), *_score_samples()],
     gradients={
         "hidden keys have no gradient": _spoiled(1, NAN, hide=True),
+        "the gradient under a bias, a window and a soft cap": _everything,
+        "keys that a bias hides have no gradient": _hidden_by_bias,
+        "a NaN bias that the loss ignores spoils no gradient": _nan_bias,
         "padding has no gradient": _padded,
         "the gradient of large scores": lambda d, n, w: call(*_heads(d, 16, 24, 16, scale=1e4)),
     },
@@ -239,6 +313,11 @@ ATTENTION = Proof(
             [[[1.5]]],
         ),
         Example("a nan query", _three_keys(query=NAN), [[[NAN]]]),
+        Example("a window ends at the query", _three_keys(causal=True, window=2), [[[4]]]),
+        Example("a window needs causal", _three_keys(window=2), raises=ValueError),
+        Example("an empty window", _three_keys(causal=True, window=0), raises=ValueError),
+        Example("a soft cap is positive", _three_keys(softcap=0.0), raises=ValueError),
+        Example("a bias is no mask", _three_keys(bias=np.ones(3, bool)), raises=TypeError),
     ],
     bad_inputs=[
         ones((1, 2, 3), (1, 2, 4), (1, 2, 4)),
@@ -247,6 +326,7 @@ ATTENTION = Proof(
         ones((2, 1, 2, 3), (3, 1, 2, 3), (3, 1, 2, 3)),
         ones((1, 2, 3), (1, 4, 3), (1, 4, 3), mask=np.ones((4, 2), bool)),
         ones((1, 2, 3), (1, 4, 3), (1, 4, 3), mask=np.ones((2, 2, 4), bool)),
+        ones((1, 2, 3), (1, 4, 3), (1, 4, 3), bias=np.ones((4, 2), np.float32)),
     ],
     empty_inputs=[
         ones((1, 0, 3), (1, 2, 3), (1, 2, 3), causal=True),

@@ -3,11 +3,11 @@
 import math
 
 from .._backends.registry import library_of
-from .._base.dtypes import SIGNED
 from .._base.types import Array, Shaped
 from .._calls.definition import Work
 from .._calls.operation import operation
 from .._calls.shapes import ShapeError, count, tidy, unknown
+from .indices import check_indices, safe_indices
 
 
 def _check(ids: Shaped, table: Shaped) -> None:
@@ -21,14 +21,8 @@ def _check(ids: Shaped, table: Shaped) -> None:
 
 
 def _check_ids(ids: Array, table: Array) -> None:
-    backend, rows = library_of(ids).backend, table.shape[0]
-    if 0 not in ids.shape and backend.readable(ids):
-        low, high = backend.extremes(_signed(ids))
-        if low < 0 or high >= rows:
-            raise IndexError(
-                f"embedding: id {low if low < 0 else high} is outside the table, "
-                f"whose ids run from 0 to {rows - 1}"
-            )
+    fault = "embedding: id {} is outside the table, whose ids run from 0 to {}"
+    check_indices(fault, ids, table.shape[0])
 
 
 @operation(
@@ -58,17 +52,8 @@ def embedding(ids: Array, table: Array) -> Array:
     return xp.where(good[..., None], rows, xp.full_like(rows, math.nan))
 
 
-def _signed(ids: Array) -> Array:
-    """Ids that can index, and be compared with the length of any table."""
-    library = library_of(ids)
-    if library.dtype_name(ids.dtype) == "int64":
-        return ids
-    return library.cast(ids, library.widest(SIGNED, ids))
-
-
 def take_rows(ids: Array, table: Array) -> tuple[Array, Array]:
     """The rows of a table of any dtype, with row 0 for a bad id, and which ids were good."""
-    xp, ids = library_of(table).xp, _signed(ids)
-    good = (ids >= 0) & (ids < table.shape[0])
-    flat = xp.reshape(xp.where(good, ids, 0), (math.prod(ids.shape),))
+    xp, (ids, good) = library_of(table).xp, safe_indices(ids, table.shape[0])
+    flat = xp.reshape(ids, (math.prod(ids.shape),))
     return xp.reshape(xp.take(table, flat, axis=0), (*ids.shape, table.shape[1])), good

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._proofs.arguments import call, ones
-from .._proofs.draw import SINGLE, array
+from .._proofs.arguments import Arguments, call, ones
+from .._proofs.draw import SINGLE, Draw, array
 from .._proofs.precision import Precision
 from .._proofs.proof import Example, Proof, Sample, Scaling
 from .._proofs.rows import row_samples
@@ -15,13 +15,20 @@ from .._proofs.verdict import Expected, Host
 
 
 def _expected(
-    p: Precision, x: Host, positions: Host, *, base: float = 10000.0, interleaved: bool = False
+    p: Precision,
+    x: Host,
+    positions: Host,
+    *,
+    base: float = 10000.0,
+    interleaved: bool = False,
+    frequencies: Host | None = None,
 ) -> Expected:
-    x, d = p.widen(x), x.shape[-1]
+    x, d = p.widen(x), x.shape[-1] if frequencies is None else 2 * len(frequencies)
     pairs = np.arange(d // 2)
     first, second = (2 * pairs, 2 * pairs + 1) if interleaved else (pairs, pairs + d // 2)
-    log_frequency = -2 * p.widen(pairs) / d * np.log(p.widen(base))
-    angle = p.widen(positions)[..., None] * np.exp(log_frequency)
+    log_frequency = -2 * p.widen(pairs) / d * np.log(p.widen(base)) * (frequencies is None)
+    rates = np.exp(log_frequency) if frequencies is None else p.widen(frequencies)
+    angle = p.widen(positions)[..., None] * rates
     a, b = x[..., first], x[..., second]
     # An angle held in the computing precision is off in proportion to its size.
     turn = p.u * (16 + np.abs(angle) * (8 + 4 * np.abs(log_frequency)))
@@ -29,18 +36,25 @@ def _expected(
     outside = p.outside(a) | p.outside(b) | p.outside(angle)
 
     def join(left: Host, right: Host) -> Host:
-        whole = np.empty(x.shape, left.dtype)
+        whole = np.zeros(x.shape, left.dtype)
         whole[..., first], whole[..., second] = left, right
         return whole
 
     cos, sin = np.cos(angle), np.sin(angle)
     value = join(a * cos - b * sin, b * cos + a * sin)
+    value[..., d:] = x[..., d:]
     error, nan, outside = (join(x, x) for x in (np.hypot(turn * a, turn * b), nan, outside))
     return p.expected(value, error, nan=nan, outside=outside)
 
 
 def _steps(count: int, start: int = 0) -> Host:
     return np.arange(start, start + count, dtype=np.int32)
+
+
+def _own(d: Draw, n: int, w: int, pairs: int, start: int = 0, **options: object) -> Arguments:
+    """Frequencies in float32, which half precision would round."""
+    frequencies = np.exp(-np.abs(d(pairs, scale=3, dtype="float32")))
+    return call(d(1, n, w), _steps(n, start), frequencies=frequencies, **options)
 
 
 def _samples() -> Iterator[Sample]:
@@ -61,6 +75,11 @@ def _samples() -> Iterator[Sample]:
             lambda d, n, w, t=kind: call(d(1, n, w), d.ids(256, n, dtype=t)),
             SINGLE,
         )
+    yield Sample("frequencies", lambda d, n, w: _own(d, n, w, w // 2, 4001), vary=("layouts",))
+    yield Sample("a part of each row", lambda d, n, w: _own(d, n, w + 1, w // 4), SINGLE)
+    yield Sample(
+        "an interleaved part", lambda d, n, w: _own(d, n, w, w // 4, interleaved=True), SINGLE
+    )
     yield Sample("heads", lambda d, n, w: call(d(2, 2, n, w), _steps(n)), SINGLE)
     yield Sample(
         "positions for each sequence",
@@ -75,7 +94,8 @@ ROPE = Proof(
     expected=_expected,
     cases=[*_samples()],
     gradients={
-        "interleaved gradient": lambda d, n, w: call(d(1, n, w), _steps(n), interleaved=True)
+        "interleaved gradient": lambda d, n, w: call(d(1, n, w), _steps(n), interleaved=True),
+        "the gradient of a part, and of its frequencies": lambda d, n, w: _own(d, n, w, w // 4),
     },
     examples=[
         Example(
@@ -93,8 +113,9 @@ ROPE = Proof(
         ones((1, 2, 3), _steps(2)),
         ones((1, 2, 4), _steps(3)),
         ones((1, 2, 4), _steps(1)),
+        *(ones((1, 2, 4), _steps(2), frequencies=np.ones(s, np.float32)) for s in (3, (1, 2), ())),
         ones((2, 1, 2, 4), np.zeros((3, 2), np.int32)),
     ],
-    empty_inputs=[ones((1, 0, 4), _steps(0))],
+    empty_inputs=[ones((1, 0, 4), _steps(0)), ones((1, 2, 4), _steps(2), frequencies=array([]))],
     scaling=Scaling("8 heads of n x 64", 1, lambda d, n: call(d(8, n, 64), _steps(n))),
 )

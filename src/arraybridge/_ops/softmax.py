@@ -51,7 +51,7 @@ def softmax(x: Array, axis: Axis = -1, *, where: Array | None = None) -> Array:
     """
     if 0 in x.shape:
         return x * 1
-    _, powers, sums = _exponentials(x, axis, where)
+    _, powers, sums = exponentials(x, axis, where)
     return powers / sums if where is None else namespace(x).where(where, powers / sums, 0.0)
 
 
@@ -71,12 +71,12 @@ def log_softmax(x: Array, axis: Axis = -1, *, where: Array | None = None) -> Arr
     if 0 in x.shape:
         return x * 1
     xp = namespace(x)
-    shifted, _, sums = _exponentials(x, axis, where)
+    shifted, _, sums = exponentials(x, axis, where)
     result = shifted - xp.log(sums)
     return result if where is None else xp.where(where, result, -math.inf)
 
 
-def _exponentials(x: Array, axis: Axis, where: Array | None) -> tuple[Array, Array, Array]:
+def exponentials(x: Array, axis: Axis, where: Array | None) -> tuple[Array, Array, Array]:
     """Each row less its maximum, the exponentials of that, and their sum."""
     xp = namespace(x)
     if where is not None:
