@@ -41,11 +41,25 @@ class TestDask(BackendSuite):
     target, large = "dask", False  # each block runs the kernels that TestNumpy has checked
 
 
+def narrowed(function):
+    """array-api-strict answers these in int64, and so raises on its own device that has none."""
+
+    def repaired(*arrays, **options):
+        default = array_api_strict.asarray(0).device
+        result = function(*[x.to_device(default) for x in arrays], **options)
+        return array_api_strict.astype(result, array_api_strict.int32).to_device(arrays[0].device)
+
+    return repaired
+
+
 @pytest.fixture(scope="class")
 def strict_backend():
+    xp = SimpleNamespace(**vars(array_api_strict))
+    xp.argsort, xp.searchsorted = narrowed(xp.argsort), narrowed(xp.searchsorted)
+
     @ab.hookimpl
     def arraybridge_backends():
-        backend = ab.Backend(array_api_strict, [type(array_api_strict.asarray(0))])
+        backend = ab.Backend(xp, [type(array_api_strict.asarray(0))])
         return [ab.BackendSpec("strict", "array_api_strict", lambda: backend)]
 
     with ab.use_plugin(SimpleNamespace(arraybridge_backends=arraybridge_backends), "strict"):

@@ -182,7 +182,8 @@ def attention(
             scores = softcap * xp.tanh(scores / softcap)
         if added is not None:
             added = library.cast(added, q.dtype)
-            visible = added != -math.inf if visible is None else visible & (added != -math.inf)
+            shown = xp.not_equal(added, -math.inf)
+            visible = shown if visible is None else visible & shown
             good = xp.isfinite(added)
             scores, bad = scores + xp.where(good, added, 0.0), visible & ~good
             bad = xp.any(bad, axis=-1, keepdims=True)

@@ -53,7 +53,7 @@ def _samples() -> Iterator[Sample]:
             f"{half} weights",
             lambda d, n, w, t=half: call(d(n, w), d(3, w, 20, dtype=t), d.ids(3, n)),
             SINGLE,
-            vary=("layouts",) * (half == "bfloat16"),
+            vary=("layouts",) if half == "bfloat16" else (),
         )
 
 
