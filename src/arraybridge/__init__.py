@@ -24,14 +24,17 @@ from ._layers.module import Module
 from ._layers.parts import Parts
 from ._layers.quantized import QuantizedEmbedding, QuantizedLinear, quantize
 from ._layers.to import to
-from ._ops.activations import gelu, silu
+from ._ops.activations import gelu, relu, sigmoid, silu
 from ._ops.attention import attention
+from ._ops.channel_norms import batch_norm, group_norm
+from ._ops.conv import conv
 from ._ops.cross_entropy import cross_entropy
 from ._ops.embedding import embedding
 from ._ops.experts import expert_linear
 from ._ops.heads import merge_heads, split_heads
 from ._ops.linear import linear, matmul
 from ._ops.norms import layer_norm, rms_norm
+from ._ops.pools import avg_pool, max_pool
 from ._ops.quantized import quantized_linear
 from ._ops.rope import rope
 from ._ops.softmax import log_softmax, softmax
@@ -43,11 +46,12 @@ __all__ = [
     "Array", "Backend", "BackendSpec", "Embedding", "FileFormatError", "KVCache", "Kernel",
     "LayerNorm", "Linear", "LoRA", "Module", "Namespace", "Operation", "Parts",
     "QuantizedEmbedding", "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError", "assert_shape",
-    "attention", "backend_of", "beside", "blank", "broadcast_shapes", "cross_entropy", "crosscheck",
-    "embedding", "expert_linear", "explain", "fill", "gelu", "hookimpl", "is_array", "layer_norm",
-    "linear", "load", "log_softmax", "matmul", "merge_heads", "namespace", "operation", "parameter",
-    "portable", "profile", "quantize", "quantized_linear", "quiet", "record", "rms_norm", "rope",
-    "save", "silu", "softmax", "split_heads", "summary", "synchronize", "target_of", "targets",
+    "attention", "avg_pool", "backend_of", "batch_norm", "beside", "blank", "broadcast_shapes",
+    "conv", "cross_entropy", "crosscheck", "embedding", "expert_linear", "explain", "fill", "gelu",
+    "group_norm", "hookimpl", "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul",
+    "max_pool", "merge_heads", "namespace", "operation", "parameter", "portable", "profile",
+    "quantize", "quantized_linear", "quiet", "record", "relu", "rms_norm", "rope", "save",
+    "sigmoid", "silu", "softmax", "split_heads", "summary", "synchronize", "target_of", "targets",
     "to", "top_k", "use_plugin",
 ]  # fmt: skip
 

@@ -72,6 +72,36 @@ def silu(x: Array) -> Array:
     return x * _sigmoid(x, namespace(x))
 
 
+@operation(
+    operands={"x": "float"},
+    shape=same_shape,
+    cost=lambda x: 3 * count(x.shape),
+    proof=f"{__name__}_proof:SIGMOID",
+)
+def sigmoid(x: Array) -> Array:
+    """``1 / (1 + exp(-x))``, which keeps its relative accuracy far below zero.
+
+    >>> sigmoid([0.0, 100.0])
+    [0.5, 1.0]
+    """
+    return _sigmoid(x, namespace(x))
+
+
+@operation(
+    operands={"x": "float"},
+    shape=same_shape,
+    cost=lambda x: count(x.shape),
+    proof=f"{__name__}_proof:RELU",
+)
+def relu(x: Array) -> Array:
+    """``max(x, 0)``. NaN stays NaN, and the gradient at zero is 0.
+
+    >>> relu([-1.0, 2.0])
+    [0.0, 2.0]
+    """
+    return namespace(x).where(x <= 0, 0.0, x)
+
+
 def _magnitude(x: Array, xp: Namespace) -> Array:
     # The gradient of abs is 0 at 0, where the branches need it to be 1.
     return xp.where(x < 0, -x, x)

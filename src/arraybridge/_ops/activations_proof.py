@@ -1,4 +1,4 @@
-"""The proofs of `gelu` and `silu`."""
+"""The proofs of the activations."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from .._proofs.arguments import Arguments, call, ones
-from .._proofs.draw import SINGLE, WIDE, Draw, put
+from .._proofs.draw import NAN, SINGLE, WIDE, Draw, array, put
 from .._proofs.precision import Precision
-from .._proofs.proof import Example, Proof, Sample
+from .._proofs.proof import Example, Proof, Sample, typical
 from .._proofs.rows import EMPTY_ROWS, row_samples
 from .._proofs.verdict import Expected, Host
+from .pools_proof import selected
 
 _BLOCK = 1 << 14
 
@@ -60,6 +61,17 @@ def _silu(p: Precision, x: Host) -> Expected:
     return _gated(p, x, 1 / (1 + np.exp(-x)))
 
 
+def _sigmoid(p: Precision, x: Host) -> Expected:
+    x = p.widen(x)
+    value = 1 / (1 + np.exp(-x))
+    # An exponential taken in base two rounds its argument first.
+    return p.expected(value, p.u * (16 + 2 * np.clip(-x, 0, 1e3)) * value)
+
+
+def _relu(p: Precision, x: Host) -> Expected:
+    return selected(p, np.maximum(p.widen(x), 0))
+
+
 def _sweep(limit: float, d: Draw, n: int, w: int, /, **options: bool) -> Arguments:
     """From ``-limit`` to ``limit``, with an exact zero at the end."""
     values = d.full(np.linspace(-limit, limit, n * w).reshape(n, w), n, w)
@@ -94,5 +106,23 @@ GELU = Proof(
         Example("both forms at one", ones((1,)), [0.841345]),
         Example("both forms at one", ones((1,), approximate=True), [0.841192]),
     ],
+    empty_inputs=EMPTY_ROWS,
+)
+
+SIGMOID = replace(
+    SILU,
+    expected=_sigmoid,
+    cases=[
+        *typical(lambda d, n, w: call(d(n, w, scale=3))),
+        Sample("from -100 to 100", partial(_sweep, 100)),
+        Sample("from -800 to 800", partial(_sweep, 800), WIDE),
+        Sample("no axes", lambda d, n, w: call(d()), SINGLE),
+    ],
+)
+
+RELU = Proof(
+    expected=_relu,
+    cases=SIGMOID.cases,
+    examples=[Example("NaN stays NaN", call(array([-1, NAN, -NAN, 2])), [0, NAN, NAN, 2])],
     empty_inputs=EMPTY_ROWS,
 )

@@ -137,7 +137,8 @@ def floats_promote(usual: Usual, t: Target) -> None:
             host = usual.host
             for i in usual.floats:
                 x = 2 * host.values()[i]
-                host = host.replaced(i, x.astype(first if i == usual.floats[0] else rest))
+                with np.errstate(under="ignore"):
+                    host = host.replaced(i, x.astype(first if i == usual.floats[0] else rest))
             usual.judge(t.get_all(usual.run(t.put_all(host))), host, dtype)
 
 
