@@ -1,7 +1,7 @@
 """Cut operands into matching blocks, and map a function over them."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -42,7 +42,7 @@ def merged(x: da.Array, axis: int) -> da.Array:
     )  # fmt: skip
 
 
-def _with_whole(x: da.Array, axes: Axes, whole: Collection[str]) -> da.Array:
+def with_whole(x: da.Array, axes: Axes, whole: Collection[str]) -> da.Array:
     """Merge the blocks along some axes, and cut the others finer if blocks get too large."""
     joined = [i for i, name in enumerate(axes) if name in whole and x.numblocks[i] > 1]
     if not joined:
@@ -59,7 +59,7 @@ def _aligned(
     operands: Sequence[tuple[da.Array, Axes]], whole: Collection[str]
 ) -> tuple[list[da.Array], dict[str, tuple[Any, ...]]]:
     """The operands with the same blocks along each named axis, and those blocks' sizes."""
-    arrays = [_with_whole(x, axes, whole) for x, axes in operands]
+    arrays = [with_whole(x, axes, whole) for x, axes in operands]
     chunks = {}
     for name in dict.fromkeys(name for _, axes in operands for name in axes):
         users = [(i, axes.index(name)) for i, (_, axes) in enumerate(operands) if name in axes]
@@ -85,11 +85,12 @@ def each_block(
     *operands: Operand,
     whole: Collection[str] = (),
     reduced: Collection[str] = (),
+    resized: Mapping[str, tuple[float, ...]] | None = None,
 ) -> da.Array:
     """Call a function on matching NumPy blocks of the operands, some of which may be None.
 
     It sees all of the axes in ``whole`` and of those that ``out`` leaves out. Along the axes in
-    ``reduced`` each block of its result has size 1.
+    ``reduced`` each block of its result has size 1, and ``resized`` gives the chunks of others.
     """
     given = [(x, axes) for x, axes in operands if x is not None]
     for x, _ in given:
@@ -107,6 +108,7 @@ def each_block(
         for axis, cut in chunks.items()
         if len(cut) > 1 and math.isnan(sum(cut))
     ]  # fmt: skip
+    chunks.update(resized or {})
     present = [x is not None for x, _ in operands]
     return da.blockwise(
         partial(_task, name, function, present, unsure),

@@ -13,15 +13,15 @@ import numpy as np
 
 import arraybridge as ab
 
-from . import products
+from . import images, products
 from .blocks import Operand, each_block, numbered
 from .products import Run
 from .softmax import softmax
 
 
-def _silu(run: Run, x: da.Array) -> da.Array:
+def _elementwise(name: str, run: Run, x: da.Array) -> da.Array:
     axes = numbered(x.ndim)
-    return each_block("silu", run, axes, x.dtype, (x, axes))
+    return each_block(name, run, axes, x.dtype, (x, axes))
 
 
 def _gelu(run: Run, x: da.Array, *, approximate: bool) -> da.Array:
@@ -146,7 +146,8 @@ PLANS: dict[str, Callable[..., object]] = {
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
     "gelu": _gelu,
-    "silu": _silu,
+    **{op: partial(_elementwise, op) for op in ("silu", "relu", "sigmoid")},
+    **images.PLANS,
 }
 
 KERNELS = {

@@ -16,7 +16,15 @@ from ..._proofs.draw import SINGLE, Draw, put
 from ..._proofs.proof import Sample, typical
 from ..._proofs.verdict import parts
 
-_SHAPES = (("n", "w"), ("w",), ("w", 6), ("n",), (2, "n", "w"), (1, 2, "n", "w"), ())
+_SHAPES: Sequence[Sequence[str | int]] = (
+    ("n", "w"),
+    ("w",),
+    ("w", 6),
+    ("n",),
+    (2, "n", "w"),
+    (1, 2, "n", "w"),
+    (),
+)
 _MOST_TRIES = 400
 
 
