@@ -42,7 +42,7 @@ class Field(Generic[Given, Seen]):
 Int: TypeAlias = Field[int, Value]
 Float: TypeAlias = Field[float, Value]
 Offsets: TypeAlias = Field[Axes, Walk]
-Memory: TypeAlias = Field[Layout | Scratch | NDArray[np.float64], Pointer]
+Memory: TypeAlias = Field[Layout | Scratch | NDArray[np.float64 | np.int64], Pointer]
 OptionalMemory: TypeAlias = Field[Layout | None, Pointer | None]
 
 

@@ -14,12 +14,16 @@ LARGE = 8192
 """From this many values, any row operation runs here."""
 WIDE_ROW, WIDE_ACTIVATION, WIDE_HEAD = 512, 1024, 64
 """From these widths, so does a single row of a norm or an activation, and a few heads."""
+LARGE_IMAGE = 512
+"""From this many values, so does an operation on images, whose portable body makes many calls."""
 LARGE_WEIGHT = 1 << 15
 """Weights from which even one row's product runs here."""
 LARGE_PRODUCT = 1 << 20
 """Multiplications from which a product runs here even if its weight is small."""
 _WRITE = 16
 """Writing a result with its bias costs a library about as much as this many multiplications."""
+
+Sizes = tuple[int, ...]
 
 
 class Entry(NamedTuple):
@@ -84,6 +88,60 @@ def gelu(x: Shaped, *, approximate: bool) -> bool:
 @_entry("activations", LARGE, elementwise=True)
 def silu(x: Shaped) -> bool:
     return _size(x) >= LARGE or (len(x.shape) > 1 and x.shape[-1] >= WIDE_ACTIVATION)
+
+
+@_entry("activations", LARGE, elementwise=True)
+def sigmoid(x: Shaped) -> bool:
+    return _size(x) >= LARGE or (len(x.shape) > 1 and x.shape[-1] >= WIDE_ACTIVATION)
+
+
+@_entry("activations", LARGE, elementwise=True)
+def relu(x: Shaped) -> bool:
+    return _size(x) >= LARGE or (len(x.shape) > 1 and x.shape[-1] >= WIDE_ACTIVATION)
+
+
+@_entry("batch_norm", LARGE_IMAGE, elementwise=True)
+def batch_norm(
+    x: Shaped,
+    mean: Shaped,
+    variance: Shaped,
+    weight: Shaped | None,
+    bias: Shaped | None,
+    *,
+    eps: float,
+) -> bool:
+    return _size(x) >= LARGE_IMAGE
+
+
+@_entry("norms", LARGE_IMAGE)
+def group_norm(
+    x: Shaped, groups: int, weight: Shaped | None, bias: Shaped | None, *, eps: float
+) -> bool:
+    return _size(x) >= LARGE_IMAGE
+
+
+@_entry("pools", LARGE_IMAGE)
+def max_pool(x: Shaped, size: Sizes, *, stride: Sizes, padding: Sizes) -> bool:
+    return _size(x) >= LARGE_IMAGE
+
+
+@_entry("pools", LARGE_IMAGE)
+def avg_pool(x: Shaped, size: Sizes, *, stride: Sizes, padding: Sizes) -> bool:
+    return _size(x) >= LARGE_IMAGE
+
+
+@_entry("conv", LARGE_IMAGE, narrow_weights=True, product=True)
+def conv(
+    x: Shaped,
+    weight: Shaped,
+    bias: Shaped | None,
+    *,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+) -> bool:
+    return _size(x) >= LARGE_IMAGE or _size(weight) * math.prod(x.shape[2:]) >= LARGE_WEIGHT
 
 
 @_entry("rope", 3 * WIDE_HEAD, LARGE)

@@ -1,13 +1,13 @@
-"""gelu and silu."""
+"""gelu, silu, sigmoid and relu."""
 
 import math
 
 from .._job import Int, Job, Memory, Offsets
 from .._layout import Layout
 from .._plan import Plan, ceil_div
-from .._simd import Value, exp, gaussian_tail, loop, maximum, minimum, sweep
+from .._simd import Value, exp, gaussian_tail, loop, maximum, minimum, select, sweep
 
-_COST = 0.35  # of one value, with eight lanes
+_COST, _RELU_COST = 0.35, 0.1  # of one value, with eight lanes
 _SHORTEST_RUN = 8  # shorter runs leave most lanes idle, so a copy is cheaper
 
 
@@ -35,7 +35,21 @@ def _gelu(x: Value) -> Value:
     return maximum(0, x) - size * gaussian_tail(size)
 
 
-_FUNCTIONS = {"silu": _silu, "gelu": _gelu, "gelu_tanh": _gelu_tanh}
+def _sigmoid(x: Value) -> Value:
+    return 1 / (exp(-x, positive=True) + 1)
+
+
+def _relu(x: Value) -> Value:
+    return select(x <= 0, 0, x)
+
+
+_FUNCTIONS = {
+    "silu": _silu,
+    "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
+    "sigmoid": _sigmoid,
+    "relu": _relu,
+}
 
 
 def activation(job: ActivationJob, task: Value) -> None:
@@ -57,7 +71,7 @@ def _plan(plan: Plan, x: Layout, function: str) -> None:
     if stride != 1 or run < min(_SHORTEST_RUN, x.size):
         x, run = plan.copy(x, out), x.size
     runs = next(a for n in range(len(order) + 1) if (a := x.axes(order[:n])).size * run == x.size)
-    cost = _COST * 8 / plan.machine.lanes(x.real)
+    cost = (_RELU_COST if function == "relu" else _COST) * 8 / plan.machine.lanes(x.real)
     batch = plan.batch(x.size, cost, 64)
     job = ActivationJob(
         real=x.real,
@@ -78,3 +92,11 @@ def plan_gelu(plan: Plan, x: Layout, *, approximate: bool) -> None:
 
 def plan_silu(plan: Plan, x: Layout) -> None:
     _plan(plan, x, "silu")
+
+
+def plan_sigmoid(plan: Plan, x: Layout) -> None:
+    _plan(plan, x, "sigmoid")
+
+
+def plan_relu(plan: Plan, x: Layout) -> None:
+    _plan(plan, x, "relu")

@@ -1,20 +1,36 @@
-"""layer_norm and rms_norm.
+"""layer_norm, rms_norm and group_norm.
 
 A piece is measured as a pivot near its mean, and the sums of its distances from the pivot and of
 their squares, so nothing cancels. If squares overflow or underflow, the row is measured again,
 scaled by a power of two.
 """
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from .._job import Float, OptionalMemory
-from .._layout import Layout
+from .._job import Float, Int, OptionalMemory
+from .._layout import Axes, Layout
 from .._plan import Plan
-from .._simd import Value, Variable, constant, fold, minimum, select, sqrt, when
+from .._simd import (
+    Span,
+    Value,
+    Variable,
+    as_value,
+    constant,
+    fold,
+    loop,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+    sweep,
+    when,
+)
 from .rows import Piece, RowsJob, add_rows, run_stages
-from .transposes import rows_in_result
+from .transposes import channels_first, rows_in_result
 
 _COST = 0.2  # of one value, with eight lanes
 
@@ -24,6 +40,9 @@ class NormJob(RowsJob):
     weight: OptionalMemory
     bias: OptionalMemory
     eps: Float
+    planes: bool  # whether a weight serves a run of values, and not just one
+    plane: Int  # the length of that run
+    groups: Int  # rows that take turns at the weights
 
 
 class _Range(NamedTuple):
@@ -112,22 +131,68 @@ def _merge(row: Piece[NormJob]) -> None:
             piece.stats.view(job.real)[at] = result
 
 
+def _weighted_spans(piece: Piece[NormJob]) -> Iterator[tuple[Span, Span | Value]]:
+    """Loop over a piece's spans, each with its place in the weight."""
+    job, first = piece.job, Variable(0)
+    with when(job.groups > 1):
+        first.set(piece.row % job.groups * (job.width // job.plane))
+    if not job.planes:
+        for span in piece.spans():
+            yield span, Span(first + piece.start + span.start, span.lanes, span.count)
+        return
+    stop = piece.start + piece.length
+    for channel in loop(as_value(piece.start) // job.plane, (stop - 1) // job.plane + 1):
+        start = maximum(channel * job.plane, piece.start)
+        for span in sweep(minimum((channel + 1) * job.plane, stop) - start, job.lanes, 4):
+            yield Span(start - piece.start + span.start, span.lanes, span.count), first + channel
+
+
 def _finish(piece: Piece[NormJob]) -> None:
     job, x, out = piece.job, piece.x, piece.out
     scale, pivot, offset, factor = (piece.stats.view(job.real)[at] for at in range(4))
-    for span in piece.spans():
+    for span, place in _weighted_spans(piece):
         z = x[span] * scale
         z = (z - pivot - offset if job.centre else z) * factor
         if job.weight:
-            z *= (job.weight + piece.start)[span]
+            z *= job.weight[place]
         if job.bias:
-            z += (job.bias + piece.start)[span]
+            z += job.bias[place]
         out[span] = z
 
 
 def norm_rows(job: NormJob, task: Value) -> None:
     measures = (_find_pivot, _sum_distances) if job.centre else (_sum_distances,)
     run_stages(job, task, measures, _merge, _finish)
+
+
+def _add_norm(
+    plan: Plan,
+    x: Layout,
+    rows: Axes,
+    out: Layout,
+    weight: Layout | None,
+    bias: Layout | None,
+    eps: float,
+    *,
+    centre: bool = True,
+    plane: int = 1,
+    groups: int = 1,
+) -> None:
+    weight, bias = plan.packed(weight), plan.packed(bias)
+
+    def extend(job: RowsJob) -> NormJob:
+        return NormJob(
+            **vars(job),
+            centre=centre,
+            weight=weight,
+            bias=bias,
+            eps=float(eps),
+            planes=plane > 1,
+            plane=plane,
+            groups=groups,
+        )
+
+    add_rows(plan, norm_rows, extend, x, rows, out, _COST)
 
 
 def plan_layer_norm(
@@ -140,13 +205,20 @@ def plan_layer_norm(
     centre: bool = True,
 ) -> None:
     out = plan.result(x.shape, x.dtype)
-    x, weight, bias = rows_in_result(plan, x, out), plan.packed(weight), plan.packed(bias)
-
-    def extend(rows: RowsJob) -> NormJob:
-        return NormJob(**vars(rows), centre=centre, weight=weight, bias=bias, eps=float(eps))
-
-    add_rows(plan, norm_rows, extend, x, x.axes(slice(-1)), out, _COST)
+    x = rows_in_result(plan, x, out)
+    _add_norm(plan, x, x.axes(slice(-1)), out, weight, bias, eps, centre=centre)
 
 
 def plan_rms_norm(plan: Plan, x: Layout, weight: Layout | None, *, eps: float) -> None:
     plan_layer_norm(plan, x, weight, None, eps=eps, centre=False)
+
+
+def plan_group_norm(
+    plan: Plan, x: Layout, groups: int, weight: Layout | None, bias: Layout | None, *, eps: float
+) -> None:
+    out = plan.result(x.shape, x.dtype)
+    x = channels_first(plan, x, out)
+    if x.axes(slice(1, None)).stride != 1:
+        x = plan.copy(x, out)
+    rows = Axes((x.shape[0], groups), (x.strides[0], x.size // x.shape[0] // groups))
+    _add_norm(plan, x, rows, out, weight, bias, eps, plane=math.prod(x.shape[2:]), groups=groups)

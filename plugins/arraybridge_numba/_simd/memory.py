@@ -41,12 +41,16 @@ class Pointer:
 
     def __getitem__(self, index: Span | Number) -> Value:
         span = index if isinstance(index, Span) else Span(as_value(index), 1)
-        at = (self + span.start)._typed(span.lanes)
+        source = self + span.start
         if span.count is None:
-            return self._decode(Value(builder().load(at, align=1)))
-        zeros = constant(0, self._stored, span.lanes)
+            return self._decode(Value(builder().load(source._typed(span.lanes), align=1)))
+        return source.where(span.live)
+
+    def where(self, live: Value) -> Value:
+        """Load the lanes that are ``live``. The others are zeros, and need not exist."""
+        zeros, at = constant(0, self._stored, live.lanes), self._typed(live.lanes)
         name = f"llvm.masked.load.{zeros.suffix}.p0"
-        return self._decode(call(name, zeros.type, at, _INT(1), span.live.raw, zeros.raw))
+        return self._decode(call(name, zeros.type, at, _INT(1), live.raw, zeros.raw))
 
     def __setitem__(self, index: Span | Number, value: Value) -> None:
         span = index if isinstance(index, Span) else Span(as_value(index), 1)

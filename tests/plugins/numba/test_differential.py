@@ -93,6 +93,51 @@ class Draw:
     def gelu(self):
         return self.silu()[0], {"approximate": self.pick(False, True)}
 
+    relu = sigmoid = silu
+
+    def batch_norm(self):
+        x = self.floats(*self.shape(self.pick(2, 3, 4, 5)))
+        channels, dtype = x.shape[1], self.pick(self.dtype, np.float32)
+        mean, variance = self.floats(channels, dtype=dtype), abs(self.floats(channels, dtype=dtype))
+        return (x, mean, variance, self.maybe(channels), self.maybe(channels)), {"eps": 1e-5}
+
+    def group_norm(self):
+        batch, groups, each, *size = self.shape(self.pick(3, 4, 5))
+        channels = groups * each
+        x, settings = self.floats(batch, channels, *size), {"eps": self.pick(0.0, 1e-5)}
+        return (x, groups, self.maybe(channels), self.maybe(channels)), settings
+
+    def each_axis(self, axes, *choices):
+        return tuple(self.pick(*choices) for _ in range(axes))
+
+    def max_pool(self):
+        x = self.floats(*self.shape(2 + (axes := self.pick(1, 2, 2, 3)), 20_000))
+        if self.pick(False, False, False, True):
+            return (x, x.shape[2:]), {"stride": x.shape[2:], "padding": (0,) * axes}
+        size = tuple(min(self.pick(1, 2, 3, 3, 7), n) for n in x.shape[2:])
+        stride = self.pick(size, self.each_axis(axes, 1, 1, 2, 2, 3, 4))
+        return (x, size), {"stride": stride, "padding": tuple(self.pick(0, n // 2) for n in size)}
+
+    avg_pool = max_pool
+
+    def conv(self):
+        while True:
+            axes, (inputs, outputs) = self.pick(1, 2, 2, 3), self.pick((1, 1), *[self.shape(2)] * 3)
+            batch, groups, size = self.pick(1, 1, 2, 9), self.pick(1, 1, 3, 16), self.shape(axes)
+            kernel = self.pick((1,) * axes, (3,) * axes, self.each_axis(axes, 1, 2, 3, 7, 16))
+            stride = self.pick((1,) * axes, (2,) * axes, self.each_axis(axes, 1, 2, 3, 4, 16))
+            padding = self.pick(tuple(n // 2 for n in kernel), self.each_axis(axes, 0, 0, 1, 5))
+            dilation = self.pick((1,) * axes, self.each_axis(axes, 1, 2, 9))
+            spare = np.add(size, 2 * np.array(padding)) - np.subtract(kernel, 1) * dilation
+            reads = batch * groups * math.prod(kernel) * math.prod(np.maximum(spare, size))
+            if min(spare) > 0 and reads * inputs * (outputs + 30) < 30_000_000:
+                break
+        stored = self.dtype if self.dtype in HALVES else self.pick(self.dtype, self.dtype, *HALVES)
+        x = self.floats(batch, groups * inputs, *size)
+        weight = self.floats(groups * outputs, inputs, *kernel, dtype=stored)
+        settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        return (x, weight, self.maybe(groups * outputs)), settings
+
     def rope(self):
         *lead, pairs = self.shape(self.pick(2, 3, 4), 30_000)
         shape = [self.pick(n, 1) for n in lead[:-1]] + lead[-1:]

@@ -87,7 +87,8 @@ def test_activations_over_the_whole_range(dtype):
     bits = np.arange(0, 1 << 16, 3, dtype=np.uint16)
     with np.errstate(invalid="ignore"):
         x = bits.view(F16 if dtype is F16 else BF16).astype(dtype)
-    check("silu", x)
+    for op in ("silu", "sigmoid", "relu"):
+        check(op, x)
     check("gelu", x, approximate=False)
     check("gelu", x, approximate=True)
 
@@ -237,6 +238,10 @@ def test_other_vector_widths_and_core_counts(vector_bytes, registers, cores, mon
     draw = drawer(5)
     check("softmax", draw(500, 101), -1, where=draw(101, dtype=bool))
     check("layer_norm", draw(5, 9001), None, None, eps=1e-5)
+    windows = {"stride": (1, 1), "padding": (1, 1)}
+    x, weight = draw(2, 40, 13, 9), draw(21, 40, 3, 3)
+    check("conv", x, weight, None, **windows, dilation=(1, 1), groups=1)
+    check("max_pool", x, (3, 3), **windows | {"stride": (2, 2)})
     check("rope", draw(3, 50, 70), np.arange(50), base=1e4, interleaved=True)
     for rows, order in itertools.product((1, 50), "CF"):
         check("linear", draw(rows, 701), np.asarray(draw(701, 203), order=order), None)
