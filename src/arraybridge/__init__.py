@@ -17,12 +17,13 @@ from ._calls.shapes import ShapeError, assert_shape, broadcast_shapes
 from ._layers.basic import Embedding, LayerNorm, Linear, RMSNorm
 from ._layers.beside import beside
 from ._layers.cache import KVCache
+from ._layers.experts import ExpertLinear
 from ._layers.fill import fill
 from ._layers.initial import blank, parameter
 from ._layers.lora import LoRA
 from ._layers.module import Module
 from ._layers.parts import Parts
-from ._layers.quantized import QuantizedEmbedding, QuantizedLinear, quantize
+from ._layers.quantized import QuantizedEmbedding, QuantizedExpertLinear, QuantizedLinear, quantize
 from ._layers.to import to
 from ._ops.activations import gelu, relu, sigmoid, silu
 from ._ops.attention import attention
@@ -43,22 +44,22 @@ from ._ops.top_k import top_k
 __version__ = "0.1.0"
 
 __all__ = [
-    "Array", "Backend", "BackendSpec", "Embedding", "FileFormatError", "KVCache", "Kernel",
-    "LayerNorm", "Linear", "LoRA", "Module", "Namespace", "Operation", "Parts",
-    "QuantizedEmbedding", "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError", "assert_shape",
-    "attention", "avg_pool", "backend_of", "batch_norm", "beside", "blank", "broadcast_shapes",
-    "conv", "cross_entropy", "crosscheck", "embedding", "expert_linear", "explain", "fill", "gelu",
-    "group_norm", "hookimpl", "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul",
-    "max_pool", "merge_heads", "namespace", "operation", "parameter", "portable", "profile",
-    "quantize", "quantized_linear", "quiet", "record", "relu", "rms_norm", "rope", "save",
-    "sigmoid", "silu", "softmax", "split_heads", "summary", "synchronize", "target_of", "targets",
-    "to", "top_k", "use_plugin",
+    "Array", "Backend", "BackendSpec", "Embedding", "ExpertLinear", "FileFormatError", "KVCache",
+    "Kernel", "LayerNorm", "Linear", "LoRA", "Module", "Namespace", "Operation", "Parts",
+    "QuantizedEmbedding", "QuantizedExpertLinear", "QuantizedLinear", "RMSNorm", "ShapeError",
+    "TargetError", "assert_shape", "attention", "avg_pool", "backend_of", "batch_norm", "beside",
+    "blank", "broadcast_shapes", "conv", "cross_entropy", "crosscheck", "embedding",
+    "expert_linear", "explain", "fill", "gelu", "group_norm", "hookimpl", "is_array", "layer_norm",
+    "linear", "load", "log_softmax", "matmul", "max_pool", "merge_heads", "namespace", "operation",
+    "parameter", "portable", "profile", "quantize", "quantized_linear", "quiet", "record", "relu",
+    "rms_norm", "rope", "save", "sigmoid", "silu", "softmax", "split_heads", "summary",
+    "synchronize", "target_of", "targets", "to", "top_k", "use_plugin",
 ]  # fmt: skip
 
 # What these import for files and tables would double the time to import.
 _TOOLS = {
     "load": "._layers.checkpoint",
-    "save": "._layers.checkpoint",
+    "save": "._layers.save",
     "FileFormatError": "._base.tensor_files",
     "crosscheck": "._verify.crosscheck.crosscheck",
     "record": "._verify.recordings.record",
@@ -68,7 +69,8 @@ _TOOLS = {
 
 if TYPE_CHECKING:
     from ._base.tensor_files import FileFormatError
-    from ._layers.checkpoint import load, save
+    from ._layers.checkpoint import load
+    from ._layers.save import save
     from ._measure.profile import profile
     from ._measure.summary import summary
     from ._verify.crosscheck.crosscheck import crosscheck

@@ -111,7 +111,7 @@ def test_any_list_of_ties_loads_or_gets_a_clear_error(tmp_path, ties):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    save_file({}, tmp_path / "m.safetensors", {"arraybridge.checkpoint": '{"format": 2}'})
+    save_file({}, tmp_path / "m.safetensors", {"arraybridge.checkpoint": '{"format": 3}'})
     with pytest.raises(ab.FileFormatError, match="upgrade"):
         ab.load(tmp_path)
 

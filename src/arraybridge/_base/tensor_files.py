@@ -2,10 +2,11 @@
 
 import errno
 import json
+import math
 import os
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,6 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from .blank import Blank
 from .dtypes import host_dtype
@@ -155,19 +155,44 @@ def describe(reader: Any, name: str) -> Blank:
 
 
 def write_tensors(
-    path: PathLike, tensors: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None
+    path: PathLike,
+    entries: Mapping[str, Blank],
+    read: Callable[[str], np.ndarray],
+    metadata: dict[str, str],
 ) -> None:
-    """Write host arrays of any layout. Until the new file is whole, the old one stays."""
-    for name, x in tensors.items():
-        if x.dtype.name not in STORED_DTYPES.values() or name == "__metadata__":
-            raise TypeError(f"safetensors cannot store {name!r} with dtype {x.dtype.name}")
-    # safetensors takes the bytes as they lie in memory.
-    dense = {name: np.asarray(x, x.dtype.name, order="C") for name, x in tensors.items()}
+    """Write arrays of any layout, asking ``read`` for one at a time.
+
+    Until the new file is whole, the old one stays. safetensors' own writer needs all at once.
+    """
+    letters = {dtype: letters for letters, dtype in STORED_DTYPES.items()}
+    for name, entry in entries.items():
+        if entry.dtype not in letters or name == "__metadata__":
+            raise TypeError(f"safetensors cannot store {name!r} with dtype {entry.dtype}")
+    # The widest come first, so that each array is aligned for a reader that maps the file.
+    order = sorted(entries, key=lambda name: (-host_dtype(entries[name].dtype).itemsize, name))
+    header: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name in order:
+        shape, dtype = entries[name].shape, entries[name].dtype
+        start, end = end, end + math.prod(shape) * host_dtype(dtype).itemsize
+        header[name] = {"dtype": letters[dtype], "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
     with replacing(Path(path)) as draft:
         try:
-            save_file(dense, draft, metadata)
-        except SafetensorError as error:
+            with draft.open("wb") as file:
+                file.write(len(text).to_bytes(8, "little") + text)
+                for name in order:
+                    _write_array(file, name, entries[name], read(name))
+        except OSError as error:
             raise OSError(f"could not write {path}, which is unchanged: {error}") from None
+
+
+def _write_array(file: BinaryIO, name: str, entry: Blank, host: np.ndarray) -> None:
+    if host.shape != entry.shape:  # a lazy array may have promised another
+        raise ValueError(f"{name} has shape {entry.shape}, but its values have {host.shape}")
+    dense = np.asarray(host, host_dtype(entry.dtype), order="C")
+    file.write(dense.reshape(-1).view(np.uint8).data)
 
 
 @contextmanager

@@ -1,30 +1,26 @@
-"""Checkpoints: one safetensors file, shards with an index, or a folder that holds either."""
+"""Read a checkpoint: one safetensors file, shards with an index, or a folder that holds either."""
 
-import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends.targets import Placement, resolve
-from .._backends.transfer import from_host, to_host
+from .._backends.transfer import from_host
 from .._base.blank import Blank
-from .._base.dtypes import FLOATS, HALVES, host_dtype
-from .._base.tensor_files import FileFormatError, PathLike, TensorFile, write_tensors
+from .._base.dtypes import FLOATS, HALVES
+from .._base.tensor_files import FileFormatError, PathLike, TensorFile
 from .._base.types import Array, DType
-from .holders import children
 from .layouts import mark_as_ours, mark_as_transpose
-from .module import Module
 from .narrowing import at_least, refuse_overflow
-from .quantized import quantized_tables
 from .shards import parse_json, shards_of
-from .to import holds_numbers
-from .tree import Tie, follow, inventory, map_arrays, refuse_unreachable, scalars, state_names, walk
+from .tree import Tie, follow
 
-FORMAT = 1
-_KEY = "arraybridge.checkpoint"
+FORMATS = (1, 2)
+"""The second adds the list ``out_in``, without which a reader would take weights wrongly."""
+KEY = "arraybridge.checkpoint"
 
 
 class _Notes(NamedTuple):
@@ -33,6 +29,7 @@ class _Notes(NamedTuple):
     ties: dict[str, Tie]
     state: set[str]
     scalars: set[str]
+    out_in: set[str]
 
 
 def load(path: PathLike, target: str = "numpy", *, dtype: DType = None) -> dict[str, Array]:
@@ -65,7 +62,7 @@ def load(path: PathLike, target: str = "numpy", *, dtype: DType = None) -> dict[
                 convert = "bfloat16" if eight else None
             elif eight or held in FLOATS:
                 convert = wanted
-                if wanted and not eight and name in notes.state:
+                if not eight and name in notes.state:
                     convert = at_least(held, wanted, place)
             host = host.astype(np.float32) if eight else host
             read[name] = from_host(host, place, convert, copy=False)
@@ -75,8 +72,9 @@ def load(path: PathLike, target: str = "numpy", *, dtype: DType = None) -> dict[
             read[name] = follow(tie, read)
             if tie.transposed:
                 mark_as_transpose(read[name], read[tie.source])
-        if _KEY in file.metadata:
+        if KEY in file.metadata:
             mark_as_ours(read.values())
+            mark_as_ours([read[name] for name in notes.out_in & {*read}], flipped=True)
         arrays = arrays | read
     return arrays
 
@@ -84,49 +82,6 @@ def load(path: PathLike, target: str = "numpy", *, dtype: DType = None) -> dict[
 def _reads_narrow_weights(place: Placement) -> bool:
     kernels = place.library.kernels.get("linear", ())
     return any(kernel.narrow_weights and kernel.serves(place.target) for kernel in kernels)
-
-
-def save(path: PathLike, model_or_dict: Module | Mapping[str, object]) -> None:
-    """Write a model's arrays, or a dict of arrays, as safetensors. Tied arrays are stored once.
-
-    If the save is interrupted, the old file stays whole.
-    """
-    if not isinstance(model_or_dict, Module | Mapping):
-        raise TypeError(f"save: expected a model or a dict, not {type(model_or_dict).__name__}")
-
-    def host(name: str, x: Array) -> np.ndarray:
-        if isinstance(x, Blank):
-            raise TypeError(f"save: {name} {Blank.ADVICE}")
-        return to_host(x)
-
-    thing = model_or_dict if isinstance(model_or_dict, Module) else dict(model_or_dict)
-    refuse_unreachable("save", thing, copying=False)
-    thing = map_arrays(thing, host, also=lambda x: holds_numbers(x) or isinstance(x, np.number))
-    (arrays, ties), numbers = inventory(thing), scalars(thing)
-    _refuse_leftovers(thing, {*arrays, *ties, *numbers})
-    note = {"format": FORMAT, "ties": {name: tie._asdict() for name, tie in ties.items()}}
-    lists = {"state": state_names(thing), "scalars": numbers}
-    note |= {key: sorted(names) for key, names in lists.items() if names}
-    tensors = {name: np.asarray(x) for name, x in {**arrays, **numbers}.items()}
-    for name, table in quantized_tables(thing).items():
-        if table.dtype != "float32":  # as a matrix, it is converted as the table would have been
-            tensors[name] = np.zeros((0, table.width), host_dtype(table.dtype))
-    write_tensors(path, tensors, {_KEY: json.dumps(note)})
-
-
-def _refuse_leftovers(thing: object, stored: set[str]) -> None:
-    """A layer's settings are not data, but anything else in a dict would be lost."""
-    layers: list[str] = []
-    for name, node in walk(thing):
-        if isinstance(node, Module):
-            layers.append(f"{name}.".lstrip("."))
-        elif not (
-            name in stored
-            or node is None
-            or children(node) is not None
-            or name.startswith(tuple(layers))
-        ):
-            raise TypeError(f"save: {name} is of type {type(node).__name__}, not an array")
 
 
 def contents(path: PathLike) -> dict[str, Blank]:
@@ -158,16 +113,16 @@ def _read_notes(path: Path, file: TensorFile) -> _Notes:
     stored = set(file.names)
     # The first files did not list their state, which was the scales of quantized layers.
     scales = {n for n in stored if n.endswith("scales") and f"{n[:-6]}codes" in stored}
-    if _KEY not in file.metadata:
+    if KEY not in file.metadata:
         # safetensors' own save_model stores a shared tensor once, and its other names here.
         shared = {n: Tie(x) for n, x in file.metadata.items() if x in stored and n not in stored}
         shared.pop("format", None)
-        return _Notes(shared, scales, set())
-    note = parse_json(path, file.metadata[_KEY])
-    if note.get("format") != FORMAT:
+        return _Notes(shared, scales, set(), set())
+    note = parse_json(path, file.metadata[KEY])
+    if note.get("format") not in FORMATS:
         raise FileFormatError(
             f"{path} has checkpoint format {note.get('format')!r}, but this release reads "
-            f"{FORMAT}; upgrade arraybridge"
+            f"up to {FORMATS[-1]}; upgrade arraybridge"
         )
     try:
         ties = {name: Tie(**tie) for name, tie in note["ties"].items()}
@@ -176,6 +131,7 @@ def _read_notes(path: Path, file: TensorFile) -> _Notes:
                 raise KeyError(name)
             if transposed and len(file.describe(source).shape) < 2:
                 raise KeyError(name)
-        return _Notes(ties, scales | {*note.get("state", ())}, {*note.get("scalars", ())})
+        state, numbers, out_in = ({*note.get(key, ())} for key in ("state", "scalars", "out_in"))
+        return _Notes(ties, scales | state, numbers, out_in)
     except (AttributeError, KeyError, TypeError) as error:
         raise FileFormatError(f"{path} has a damaged list of tied arrays: {error!r}") from None

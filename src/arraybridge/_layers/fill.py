@@ -15,7 +15,8 @@ from .._base.types import Array, Shaped, T
 from .._calls.shapes import ShapeError, tidy
 from .._ops.quantized import BITS
 from .basic import Linear
-from .layouts import Layout, is_ours, is_transposed, transposed_from
+from .experts import ExpertLinear
+from .layouts import Layout, is_flipped, is_ours, is_transposed, transposed_from
 from .names import Rename, renamed
 from .quantized import quantize_layers, quantized_tables
 from .transposed import Transposed, transpose
@@ -49,8 +50,8 @@ def fill(
     """A copy of a model that holds ``weights``, by dotted name, in place of its own arrays.
 
     The weights keep their target and dtype and are not copied. ``layout`` says how they store the
-    weight of a `Linear`. Without it they must be ``"in_out"``, as `save` writes them, and square
-    weights from elsewhere are refused, since they do not show it. Ties stay, and a layer that is
+    weight of a `Linear`. A file that `save` wrote says so itself. Others are taken as ``"in_out"``,
+    but refused if all are square, since they do not show it. Ties stay, and a layer that is
     quantized in the checkpoint becomes quantized. Every missing, unexpected and misshapen name
     is reported at once. With ``partial=True`` the model keeps its own arrays for missing names.
 
@@ -62,21 +63,23 @@ def fill(
         raise TypeError(f"fill: weights must be a dict, as from load, not {type(weights).__name__}")
     refuse_unreachable("fill", model)
     weights = {new: weights[old] for old, new in renamed("fill", weights, rename).items()}
+    weights = _by_our_names(weights, bare_names(model))
     computed = computed_names(model)
     optional = inventory(model).arrays if partial else computed
     model = _quantized_like(model, weights)
     (arrays, ties), numbers = inventory(model), scalars(model)
     weights = _scalars_as_arrays(weights, arrays)
     _take_dtypes(model, weights)
-    linears = [join(path, "weight") for path, x in walk(model) if isinstance(x, Linear)]
-    flipped = set(linears if layout is not None and is_transposed(layout) else ())
+    linears = matrix_names(model)
+    flipped = _flipped({name: weights.get(name) for name in linears}, layout)
     wanted: dict[str, Shaped] = {**arrays, **{n: follow(tie, arrays) for n, tie in ties.items()}}
     wanted |= {name: Blank((), x.dtype.name) for name, x in numbers.items()}
 
     faults = {"missing": [], "unexpected": [n for n in weights if n not in wanted], "misshapen": []}
     found = {}
     for name in [name for name in wanted if name in weights]:
-        shape = tidy(wanted[name].shape)[:: -1 if name in flipped else 1]
+        shape = tidy(wanted[name].shape)
+        shape = (*shape[:-2], *shape[:-3:-1]) if name in flipped else shape
         if tidy(weights[name].shape) != shape:
             faults["misshapen"].append(f"{name} is {tidy(weights[name].shape)}, not {shape}")
         else:
@@ -115,11 +118,36 @@ def fill(
         kept[name] = _moved(kept[name], placement_of(home))
     filled = map_arrays(model, lambda name, _: found[name] if name in found else kept[name])
     for path, layer in walk(filled) if tied else ():
-        if (name := join(path, "weight")) in tied:
+        if isinstance(layer, Linear) and (name := join(path, "weight")) in tied:
             layer.weight = Transposed.of(tied[name])
     if given := {n: type(x)(to_host(found[n])) for n, x in numbers.items() if n in found}:
         return rebuild(filled, lambda path, *_: given.get(path, KEEP))
     return filled
+
+
+def matrix_names(model: object) -> list[str]:
+    """The weights that torch's layout transposes."""
+    return [join(p, "weight") for p, x in walk(model) if isinstance(x, Linear | ExpertLinear)]
+
+
+def bare_names(model: object) -> dict[str, str]:
+    """For each weight that has its layer's name in torch's layout, that name."""
+    return {join(p, "weight"): p for p, x in walk(model) if p and isinstance(x, ExpertLinear)}
+
+
+def _by_our_names(weights: Mapping[str, Array], bare: Mapping[str, str]) -> dict[str, Array]:
+    ours = {theirs: name for name, theirs in bare.items() if name not in weights}
+    return {ours.get(name, name): x for name, x in weights.items()}
+
+
+def _flipped(matrices: Mapping[str, object], layout: Layout | None) -> set[str]:
+    """Which weights are given as ``(out, in)``."""
+    if layout is not None and is_transposed(layout):
+        return {*matrices}
+    marked = {name for name, x in matrices.items() if is_flipped(x)}
+    if marked and layout is not None:
+        raise CheckpointMismatch(f'fill: {min(marked)} was saved as "out_in", not {layout!r}')
+    return marked
 
 
 def _refuse_unknown_layout(matrices: Mapping[str, Array]) -> None:
@@ -169,7 +197,7 @@ def _equal(a: Array, b: Array) -> bool:
 def _quantized_like(model: T, weights: Mapping[str, Array]) -> T:
     """Blank layers of the right form, where the checkpoint holds codes in place of a weight."""
 
-    def bits_for(name: str) -> int | None:
+    def bits_for(name: str, shape: object) -> int | None:
         codes = weights.get(name.removesuffix("weight") + "codes")
         return None if codes is None else BITS.get(dtype_of(codes))
 

@@ -12,6 +12,7 @@ Layout = Literal["in_out", "out_in"]
 # A square matrix does not show its layout. Arrays are marked, and not the dict that holds them,
 # because users build new dicts to rename and to merge.
 _ours: WeakValueDictionary[int, Array] = WeakValueDictionary()
+_flipped: WeakValueDictionary[int, Array] = WeakValueDictionary()
 _sources: dict[int, Array] = {}
 
 
@@ -21,15 +22,24 @@ def is_transposed(layout: Layout) -> bool:
     return layout == "out_in"
 
 
-def mark_as_ours(arrays: Iterable[Array]) -> None:
-    """Remember that arrays came from one of our models, or from a file that `save` wrote."""
+def mark_as_ours(arrays: Iterable[Array], *, flipped: bool = False) -> None:
+    """Remember that arrays came from one of our models, or from a file that `save` wrote.
+
+    ``flipped`` is for the weights that the file holds as ``(out, in)``.
+    """
     for x in arrays:
         with suppress(TypeError):  # its type allows no weak reference, so `fill` will ask
             _ours[id(x)] = x
+            if flipped:
+                _flipped[id(x)] = x
 
 
 def is_ours(x: object) -> bool:
     return id(x) in _ours
+
+
+def is_flipped(x: object) -> bool:
+    return id(x) in _flipped
 
 
 def mark_as_transpose(x: Array, source: Array) -> None:

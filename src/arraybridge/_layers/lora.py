@@ -32,7 +32,9 @@ class LoRA(Module):
             raise TypeError(f"LoRA: base must be a Linear, not {type(base).__name__}")
         if rank < 1:
             raise ValueError(f"LoRA: rank must be at least 1, not {rank}")
-        home = home_of(base.weight if isinstance(base, Linear) else base.scales)
+        plain = isinstance(base, Linear)
+        target, dtype = home_of(base.weight if isinstance(base, Linear) else base.scales)
+        home = target, dtype if plain or dtype == "float64" else "float32"
         draw = uniform(np.random.default_rng(rng), base.in_features)
         self.base = base
         self.down = new_array(draw, {"in": base.in_features, "rank": rank}, *home)

@@ -7,14 +7,16 @@ import numpy as np
 from .._backends.registry import find_library, library_of
 from .._backends.targets import Placement
 from .._backends.transfer import dtype_of, to_host
-from .._base.dtypes import COMPLEXES, FLOATS, host_dtype, promote
+from .._base.dtypes import COMPLEXES, FLOATS, HALVES, host_dtype, promote
 from .._base.types import Array
 
 _BY_RANGE = ("float16", "bfloat16", "float32", "complex64", "float64", "complex128")
 
 
-def at_least(held: str, wanted: str, place: Placement) -> str:
+def at_least(held: str, wanted: str | None, place: Placement) -> str | None:
     """The dtype for a layer's state where ``wanted`` was asked for: it keeps its precision."""
+    if wanted is None:
+        return "float32" if held in HALVES and held not in place.dtypes else None
     wide = promote(held, wanted)
     return wide if wide and wide in place.dtypes else wanted
 

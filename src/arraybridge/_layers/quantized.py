@@ -4,24 +4,26 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .._backends.registry import library_of
-from .._backends.targets import placement_of
-from .._backends.transfer import dtype_of, from_host, to_host
+from .._backends.transfer import dtype_of
 from .._base.blank import Blank
-from .._base.types import Array, ArrayT, T
+from .._base.types import Array, ArrayT, Shape, T
 from .._calls.body import as_body
+from .._calls.operands import ROLES, reconcile
 from .._calls.shapes import ShapeError, shape_of, tidy
 from .._ops.embedding import embedding, take_rows
-from .._ops.quantized import BITS, GROUP, dequantize, quantized_linear, stored_shapes
+from .._ops.experts import expert_linear
+from .._ops.indices import check_indices
+from .._ops.quantized import BITS, GROUP, dequantize, quantized_linear
 from .basic import Embedding, Linear, folded, widened
+from .experts import ExpertLinear
 from .holders import attributes, children, set_attributes
 from .module import Module
+from .rounding import pack
 from .transposed import transpose
 from .tree import KEEP, inventory, join, rebuild, refuse_unreachable, walk
 
-_WEIGHTS_AT_ONCE = 1 << 18
+_ROLES = {"x": ROLES["float"], "scales": ROLES["scales"], "experts": ROLES["index"]}
 _dequantize, _take_rows = as_body(dequantize), as_body(take_rows)
 
 
@@ -38,6 +40,7 @@ class _Quantized(Module):
         return BITS[dtype_of(self.codes)]
 
     def _expand(self, codes: Array, scales: Array) -> Array:
+        (scales,) = widened(scales)
         return _dequantize(codes, scales, self.width, scales.dtype)
 
 
@@ -71,6 +74,35 @@ class QuantizedLinear(_Quantized):
         return folded(transpose(self._expand(self.codes, scales)), self.bias, [self.bias])
 
 
+class QuantizedExpertLinear(_Quantized):
+    """What `quantize` makes of an `ExpertLinear`: ``codes`` and ``scales`` for each expert."""
+
+    def __call__(self, x: Array, experts: Array) -> Array:
+        library, (x, _, experts) = reconcile("expert_linear", _ROLES, (x, self.scales, experts))
+        (count, outputs, groups), rows = self.scales.shape, math.prod(experts.shape)
+        if tuple(x.shape) != (*experts.shape, self.width):
+            raise ShapeError(
+                f"expert_linear: x has shape {tidy(x.shape)}, but experts of shape "
+                f"{tidy(experts.shape)} take one row of width {self.width} each"
+            )
+        xp = library.xp
+        with library.backend.device_scope(x):
+            if not 0 < rows < count:
+                weights = library.cast(self._expand(self.codes, self.scales), x.dtype)
+                return expert_linear(x, transpose(weights), experts)
+            # A decode step reads only the experts that it chose.
+            x, ids = xp.reshape(x, (rows, self.width)), xp.reshape(experts, (rows,))
+            check_indices("expert_linear: expert {} is not one of 0 to {}", ids, count)
+            codes, good = _take_rows(ids, xp.reshape(self.codes, (count, -1)))
+            scales, _ = _take_rows(ids, xp.reshape(self.scales, (count, -1)))
+            codes = xp.reshape(codes, (rows, *self.codes.shape[1:]))
+            scales = xp.reshape(scales, (rows, outputs, groups))
+            parts = [quantized_linear(x[i, :], codes[i, ...], scales[i, ...]) for i in range(rows)]
+            result = xp.stack(parts)
+            result = xp.where(good[:, None], result, xp.full_like(result, math.nan))
+            return xp.reshape(result, (*experts.shape, outputs))
+
+
 class QuantizedEmbedding(_Quantized):
     """What `quantize` makes of an `Embedding` that is tied to a `Linear`."""
 
@@ -93,23 +125,29 @@ def quantized_tables(model: object) -> dict[str, QuantizedEmbedding]:
     return {join(p, "empty"): x for p, x in walk(model) if isinstance(x, QuantizedEmbedding)}
 
 
-def quantize(model: T, bits: int = 8) -> T:
-    """A copy of a model with the weights of each `Linear` stored in 8 or 4 bits.
+def quantize(model: T, bits: int = 8, *, output_bits: int = 8) -> T:
+    """A copy of a model with the weights of each `Linear` and `ExpertLinear` in 8 or 4 bits.
 
-    An `Embedding` that is tied to a `Linear` is quantized with it and stays tied. Activations
-    keep their dtype. Subclasses of these layers are left alone, since they may compute
-    something else.
+    A language model's output layer gets ``output_bits``, since its errors reach the logits
+    undamped. It is the `Linear` that has the shape of the largest `Embedding`, transposed. An
+    `Embedding` that is tied to a `Linear` is quantized with it and stays tied. Activations keep
+    their dtype. Subclasses of these layers are left alone, since they may compute something else.
     """
-    if bits not in GROUP:
-        raise ValueError(f"quantize: bits must be 8 or 4, not {bits!r}")
+    for name, value in ("bits", bits), ("output_bits", output_bits):
+        if value not in GROUP:
+            raise ValueError(f"quantize: {name} must be 8 or 4, not {value!r}")
     if children(model) is None:
         raise TypeError(f"quantize: expected a layer or a model, not {type(model).__name__}")
     refuse_unreachable("quantize", model)
-    return quantize_layers(model, lambda _: bits)
+    tables = [tidy(x.weight.shape) for _, x in walk(model) if isinstance(x, Embedding)]
+    output = max(tables, default=())[::-1]
+    return quantize_layers(model, lambda _, shape: output_bits if shape == output else bits)
 
 
-def quantize_layers(model: T, bits_for: Callable[[str], int | None], *, blank: bool = False) -> T:
-    """Quantize each `Linear` for which ``bits_for(name of its weight)`` gives a width."""
+def quantize_layers(
+    model: T, bits_for: Callable[[str, Shape], int | None], *, blank: bool = False
+) -> T:
+    """Quantize each layer for whose weight ``bits_for(name, shape)`` gives a width."""
     ties = inventory(model).ties
 
     def identity(path: str, layer: Module) -> tuple[str, bool]:
@@ -120,56 +158,25 @@ def quantize_layers(model: T, bits_for: Callable[[str], int | None], *, blank: b
 
     packed = {}
     for path, layer in walk(model):
-        key = identity(path, layer)
-        if type(layer) is Linear and key not in packed and (bits := bits_for(key[0])):
+        if type(layer) in (Linear, ExpertLinear) and (key := identity(path, layer)) not in packed:
             hollow: Any = Blank(tidy(layer.weight.shape), "float32")
-            packed[key] = _pack(key[0], hollow if blank else layer.weight, bits)
+            if bits := bits_for(key[0], hollow.shape):
+                packed[key] = pack(key[0], hollow if blank else layer.weight, bits)
 
     copied = rebuild(model, lambda *_: KEEP)
     for path, layer in list(walk(copied)):
-        if type(layer) in (Linear, Embedding) and (key := identity(path, layer)) in packed:
-            weight, linear = layer.weight, type(layer) is Linear
-            width = weight.shape[0 if linear else 1]
-            extra: Any = layer.bias if linear else dtype_of(weight)
-            new = (QuantizedLinear if linear else QuantizedEmbedding)(*packed[key], width, extra)
+        kind = type(layer)
+        if kind in (Linear, ExpertLinear, Embedding) and (key := identity(path, layer)) in packed:
+            weight = layer.weight
+            new: Module
+            if kind is Linear:
+                new = QuantizedLinear(*packed[key], weight.shape[0], layer.bias)
+            elif kind is Embedding:
+                new = QuantizedEmbedding(*packed[key], weight.shape[1], dtype_of(weight))
+            else:
+                new = QuantizedExpertLinear(*packed[key], weight.shape[1])
             # The copy changes in place, so whatever else it holds or is held by stays.
             others = {name: x for name, x in attributes(layer).items() if name != "weight"}
             layer.__class__, layer.__dict__ = type(new), {}
             set_attributes(layer, attributes(new) | others)
     return copied
-
-
-def _pack(name: str, weight: Array, bits: int) -> tuple[Any, Any]:
-    """The codes and scales of an ``(in, out)`` weight, on its target."""
-    width, outputs = weight.shape
-    shapes = stored_shapes(width, outputs, bits)
-    dtypes = ("int8" if bits == 8 else "uint8", "float32")
-    if isinstance(weight, Blank):
-        return Blank(shapes[0], dtypes[0]), Blank(shapes[1], dtypes[1])
-    rows = to_host(weight).T
-    codes, scales = np.empty(shapes[0], dtypes[0]), np.empty(shapes[1], dtypes[1])
-    step = max(_WEIGHTS_AT_ONCE // max(width, 1), 1)
-    for start in range(0, outputs if width else 0, step):
-        part = slice(start, start + step)
-        padded = np.zeros((len(rows[part]), scales.shape[1] * GROUP[bits]), np.float32)
-        with np.errstate(over="ignore"):
-            padded[:, :width] = rows[part]
-        if not math.isfinite(np.abs(padded).max()):
-            raise ValueError(f"quantize: {name} holds NaN, or values beyond float32")
-        rounded, scale = _round(padded.reshape(len(padded), -1, GROUP[bits]), bits)
-        codes[part], scales[part] = rounded.reshape(len(padded), -1), scale[..., 0]
-    place = placement_of(weight)
-    return from_host(codes, place, copy=False), from_host(scales, place, copy=False)
-
-
-def _round(groups: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give each group's largest weight the code furthest from zero, whatever its sign."""
-    levels = 1 << (bits - 1)
-    peak = np.take_along_axis(groups, np.abs(groups).argmax(-1, keepdims=True), -1)
-    scale = peak / (-127 if bits == 8 else -8)
-    steps = np.divide(groups, scale, out=np.zeros_like(groups), where=scale != 0)
-    codes = np.rint(steps).clip(-levels, levels - 1)
-    if bits == 8:
-        return codes, scale
-    low, high = np.split((codes + 8).astype(np.uint8), 2, axis=-1)
-    return low | high << 4, scale

@@ -11,7 +11,7 @@ from .._base import dtypes as _dtypes
 from .._base.blank import Blank
 from .._base.types import Array, DType
 from .holders import children
-from .layouts import is_ours, mark_as_ours
+from .layouts import is_flipped, is_ours, mark_as_ours
 from .module import Module
 from .narrowing import at_least, refuse_overflow
 from .quantized import quantized_tables
@@ -47,13 +47,13 @@ def to(thing: Any, target: str, *, dtype: DType = None) -> Any:
         raise TypeError(f"to: dtype converts floating arrays here, so it cannot be {name}")
 
     refuse_unreachable("to", thing)
-    state = state_names(thing) if name else ()
+    state = state_names(thing)
 
     def convert(path: str, x: Any) -> Array:
         if isinstance(x, Blank):
             raise TypeError(f"to: {path} {Blank.ADVICE}")
         held = dtype_of(x if is_array(x) else list_library().xp.asarray(x))
-        if name is None or held not in _dtypes.FLOATS:
+        if held not in _dtypes.FLOATS:
             return _move(path, x, place, None)
         return _move(path, x, place, at_least(held, name, place) if path in state else name)
 
@@ -68,7 +68,7 @@ def _move(name: str, x: object, place: Placement, dtype: str | None) -> Array:
     if moved is not x:
         refuse_overflow(f"to: {name}", x, moved)
         if not place.library.backend.tracing() and is_ours(x):
-            mark_as_ours([moved])
+            mark_as_ours([moved], flipped=is_flipped(x))
     return moved
 
 

@@ -13,7 +13,7 @@ from .._base.tables import text_table
 from .._base.types import Shaped
 from .._layers.checkpoint import contents
 from .._layers.holders import children
-from .._layers.quantized import QuantizedEmbedding, QuantizedLinear
+from .._layers.quantized import QuantizedEmbedding, QuantizedExpertLinear, QuantizedLinear
 from .._layers.tree import inventory, refuse_unreachable, walk
 from .._ops.quantized import BITS
 
@@ -79,7 +79,7 @@ def summary(model_or_path: object) -> Summary:
     elif children(model_or_path) is not None:
         refuse_unreachable("summary", model_or_path, copying=False)
         arrays = inventory(model_or_path).arrays
-        quantized = QuantizedLinear | QuantizedEmbedding
+        quantized = QuantizedLinear | QuantizedExpertLinear | QuantizedEmbedding
         widths = {name: x.width for name, x in walk(model_or_path) if isinstance(x, quantized)}
     else:
         raise TypeError(f"summary: expected a model or a path, not {type(model_or_path).__name__}")
@@ -93,9 +93,9 @@ def summary(model_or_path: object) -> Summary:
         if count and dtype not in layer.dtypes:
             layer.dtypes.append(dtype)
         codes = arrays.get(name.removesuffix(attribute) + "codes")
-        if codes is not None and dtype_of(codes) in BITS and len(codes.shape) == 2:
-            padded = codes.shape[1] * 8 // BITS[dtype_of(codes)]
-            weights = codes.shape[0] * widths.get(owner, padded)
+        if codes is not None and dtype_of(codes) in BITS and len(codes.shape) >= 2:
+            padded = codes.shape[-1] * 8 // BITS[dtype_of(codes)]
+            weights = math.prod(codes.shape[:-1]) * widths.get(owner, padded)
             count = {"codes": weights, "scales": 0}.get(attribute, count)
         layer.parameters += count
     return Summary(list(layers.values()))

@@ -62,6 +62,7 @@ def _samples(bits: int) -> Iterator[Sample]:
     yield odd("no bias", rows(4, bias=False), SINGLE)
     yield odd("NaN", rows(4, nan=True), SINGLE)
     yield odd("half scales", rows(4, scale="float16"), SINGLE)
+    yield odd("bfloat16 scales", rows(1, scale="bfloat16"), SINGLE)
     yield odd("many rows", rows(5, 7), SINGLE)
     yield Sample("long sums", rows(), SINGLE, size=(3, 3072))
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from ...._layers.basic import LayerNorm, Linear, RMSNorm
 from ...._layers.cache import KVCache
-from ...._layers.checkpoint import load, save
+from ...._layers.checkpoint import load
 from ...._layers.lora import LoRA
 from ...._layers.quantized import quantize
+from ...._layers.save import save
 from ...._layers.to import to
 from ...._ops.quantized import quantized_linear
 from ...._proofs.arguments import call

@@ -13,7 +13,8 @@ import numpy as np
 from ...._backends.targets import namespace, synchronize
 from ...._base.dtypes import COMPLEXES, FLOATS, NAMES
 from ...._calls.shapes import ShapeError
-from ...._layers.checkpoint import load, save
+from ...._layers.checkpoint import load
+from ...._layers.save import save
 from ...._layers.to import to
 from ...._ops.activations import silu
 from ...._proofs.draw import Draw
