@@ -13,8 +13,8 @@ import arraybridge as ab
 ROOT = Path(__file__).parents[1]
 CORE = sorted((ROOT / "src").rglob("*.py"))
 LAYERS = [
-    "_base", "_backends", "_calls", "_proofs", "_ops", "_layers", "_verify", "_measure", "testing",
-    "__init__", "_cli", "__main__",
+    "_base", "_backends", "_calls", "_proofs", "_ops", "_layers", "_trace", "_verify",
+    "_measure", "testing", "__init__", "_cli", "__main__",
 ]  # fmt: skip
 HEIGHT = {name: height for height, name in enumerate(LAYERS)}
 

@@ -23,7 +23,9 @@ def arraybridge_operations():
 
 @ab.hookimpl
 def arraybridge_kernels(backend):
-    return {"silu": silu, "mish": mish} if backend == "acme" else {}
+    from acme_mish import mish_kernel
+
+    return {"silu": silu, "mish": mish_kernel} if backend == "acme" else {}
 
 
 def silu(x):
@@ -32,17 +34,3 @@ def silu(x):
     if x.dtype not in (acme.float32, acme.float64):
         return NotImplemented  # the portable body takes half precision
     return ab.quiet().run(lambda: x / (1 + acme.exp(-x)))
-
-
-def mish(x):
-    import acme
-
-    if x.dtype not in (acme.float32, acme.float64):
-        return NotImplemented
-
-    def with_one_exp():
-        power = acme.exp(acme.minimum(x, 30))
-        growth = power * (power + 2)
-        return x * (growth / (growth + 2))
-
-    return ab.quiet().run(with_one_exp)

@@ -18,6 +18,6 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend != "jax":
         return {}
-    from .attention import KERNELS
+    from . import attention, cache
 
-    return KERNELS
+    return attention.KERNELS | cache.KERNELS

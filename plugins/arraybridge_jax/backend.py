@@ -14,6 +14,7 @@ import arraybridge as ab
 
 from . import pytree
 from .compiled import compiled, standard_rules
+from .meshes import NEEDS_VALUES
 
 Device: TypeAlias = Any  # JAX's own class has no types
 
@@ -21,6 +22,7 @@ _X64 = ("int64", "uint64", "float64", "complex128")
 _config: Any = jax.config  # its options are added at run time
 _concrete: set[type] = set()
 """The types of arrays that hold values. Asking ``isinstance`` takes as long as a whole key."""
+_write_at = compiled("write_at", jax.lax.dynamic_update_slice_in_dim)
 
 
 class JaxBackend(ab.Backend):
@@ -116,6 +118,12 @@ class JaxBackend(ab.Backend):
 
     def compile(self, op: str, body: Callable[..., Any]) -> Callable[..., Any]:
         return compiled(op, body)
+
+    def jit(self, program: "ab.Program") -> Callable[..., Any]:
+        return jax.jit(program.flat(*NEEDS_VALUES), donate_argnums=program.donated)
+
+    def write_at(self, buffer: jax.Array, new: jax.Array, start: jax.Array, *, axis: int) -> Any:
+        return _write_at(buffer, new, start, axis)
 
     def register_layer(self, cls: type) -> None:
         pytree.register(cls)

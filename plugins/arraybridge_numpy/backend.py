@@ -1,6 +1,6 @@
 """NumPy's own namespace follows the standard, so there is little to say."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,9 @@ class NumpyBackend(ab.Backend):
 
     def writable(self, x: np.ndarray) -> bool:
         return True
+
+    def jit(self, program: "ab.Program") -> Callable[..., object] | None:
+        return program.traced()
 
     def call_key(self, operands: tuple[Any, ...]) -> tuple[object, ...] | None:
         key: tuple[object, ...] = ()

@@ -1,6 +1,6 @@
 """torch's devices and dtypes, and the way to and from NumPy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ _NOT_ON_MPS = ("float64", "complex128")
 
 class TorchBackend(ab.Backend):
     refused_types = (torch.masked.MaskedTensor,)
+    function_protocol = "__torch_function__"
     dtype_advice = 'MPS has no double precision; "torch:cpu" has.'
 
     def __init__(self) -> None:
@@ -79,6 +80,14 @@ class TorchBackend(ab.Backend):
     call_key = staticmethod(modes.call_key)
     readable = staticmethod(modes.readable)
     tracing = staticmethod(is_dynamo_compiling)
+
+    def jit(self, program: "ab.Program") -> Callable[..., object] | None:
+        arrays: list[Tensor] = program.arrays
+        if all(x.is_cpu for x in arrays) and not modes.needs_gradient(*arrays):
+            # Autocast chooses each step's dtype, which only torch's own calls would follow.
+            return None if any(map(modes.autocast_dtype, arrays)) else program.traced()
+        program.whole(torch.compile)
+        return None
 
     def extremes(self, x: Tensor) -> tuple[int, int]:
         low, high = x.aminmax()

@@ -142,6 +142,24 @@ class Backend:
         """Whether ``x`` may take part in an assignment in place, unseen by any gradient."""
         return False
 
+    function_protocol: str = ""
+    """A method like ``__array_function__``, through which the library's functions reach a
+    foreign argument. With it, code that `compile` traces may call them."""
+
+    def jit(self, program: Any) -> Callable[..., Any] | None:
+        """Compile an `arraybridge.Program` for `compile`, or return None to run it as it is."""
+        return None
+
+    def write_at(self, buffer: Any, new: Any, start: Any, *, axis: int) -> Array:
+        """In a compiled function: ``buffer`` with ``new`` from the 0-d index ``start`` on.
+
+        The buffer is not used again, so this may write in place.
+        """
+        first = int(start)
+        place = slice(first, first + new.shape[axis])
+        buffer[(..., place, *[slice(None)] * (-axis - 1))] = new
+        return buffer
+
     def register_layer(self, cls: type) -> None:
         """Make a subclass of `Module` known to the library. It is called once for each."""
 

@@ -33,6 +33,11 @@ def arraybridge_operations() -> Iterable[Callable[..., Any]]:
 
 
 @hookspec
+def arraybridge_runner(graph: Any) -> Callable[[tuple[Any, ...]], Any] | None:
+    """Offer to run a traced `Graph`: a function from the tuple of its inputs to its outputs."""
+
+
+@hookspec
 def arraybridge_constant(function: Callable[..., Any]) -> None:
     """Hear of a function that a compiler of Python code should call and not trace.
 

@@ -26,6 +26,8 @@ class Library:
         self.known: dict[Hashable, Any] = {}
         """By operation, `Backend.call_key` and settings: the plan of each call seen before."""
         self.compiled: dict[Hashable, Callable[..., Any]] = {}
+        self.record: Callable[..., Any] | None = None
+        """For stand-in arrays: takes each checked call of an operation, in place of any kernel."""
         self.dtypes = backend.dtypes(None)
         # Looking up bfloat16 may import ml_dtypes, which is slow.
         early = {name: self.dtypes[name] for name in self.dtypes if name != "bfloat16"}

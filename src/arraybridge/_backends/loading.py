@@ -139,6 +139,12 @@ def adopt(x: Any) -> Library:
         return libraries[name]
 
 
+def add_stand_in(cls: type, library: Library) -> None:
+    """Make a class of stand-in arrays known, under a name that no target can have."""
+    libraries[f"{library.name}:stand-in"] = library
+    _names[cls] = f"{library.name}:stand-in"
+
+
 def register_layer(cls: type) -> None:
     """Tell every backend, now or when it loads, of a layer class."""
     with _lock:

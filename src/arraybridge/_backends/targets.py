@@ -150,12 +150,12 @@ def namespace(*arrays: object) -> Namespace:
     for x in arrays:
         if (library := find_library(x)) is None:
             continue
-        if found is not None and library is not found:
+        if found is not None and library.name != found.name:
             raise TypeError(
                 f"namespace: one array is on {found.name} and another on {library.name}; "
                 "move one with arraybridge.to"
             )
-        found = library
+        found = found if found and found.record else library
     if found is None and not arrays:
         raise TypeError("namespace: give at least one array")
     return (found or _library_of_value(arrays[0])).xp

@@ -147,6 +147,8 @@ def _place(op: str, given: list[_Operand]) -> tuple[Library, Device]:
         # A full reduction in NumPy gives a scalar, whose result should be NumPy's as well.
         scalar = isinstance(given[0].value, np.generic)
         return (library_named("numpy") if scalar else list_library()), None
+    if any(library.record for _, library, _ in arrays):  # stand-ins decide beside real arrays
+        arrays.sort(key=lambda array: array[1].record is None)
     first, library, label = ([a for a in arrays if a[2] is not None] or arrays)[0]
     for other, other_library, other_label in arrays:
         if other_library.name != library.name or other_label not in (None, label):

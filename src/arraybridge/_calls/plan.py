@@ -53,6 +53,9 @@ class Plan:
         body.run = partial(self._prepare, body, self._prepare_body)
         self.candidates = [*[offer for offer in offers if offer is not None], body]
 
+        if library.record:
+            self.candidates = [Candidate("", partial(library.record, operation, self.settings))]
+
     def viewed(self, operands: Values) -> Values:
         """The operands as kernels get them."""
         for at, view in self.views:

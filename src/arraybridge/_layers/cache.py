@@ -1,27 +1,23 @@
 """The keys and values of the tokens that a model has already seen."""
 
-import math
-from typing import Any, NamedTuple
+import operator
+from typing import Any, Self
 
 from .._backends.library import Library
 from .._backends.registry import find_library, library_of
 from .._base.dtypes import SIGNED
-from .._base.types import Array, Shape
-from .._calls.body import as_body
-from .._calls.operands import FLOAT, MASK, reconcile
-from .._calls.shapes import ShapeError, tidy, unknown
+from .._base.types import Array
+from .._calls.operands import FLOAT, MASK, ROLES, reconcile
+from .._calls.shapes import ShapeError, tidy
 from .._ops.attention import attention
+from . import cache_buffers as buffers
+from .cache_checks import check_keep, check_known, check_step, check_trim
+from .cache_steps import Note, Step
 from .module import Module
 
-_FIELDS = ("capacity", "keys", "values", "visible", "length")
-
-
-class _Claim(NamedTuple):
-    """The right to write behind the tokens in the buffers, which one continuation can take."""
-
-    length: int
-    ticket: list[bool]
-    padded: bool
+_OPERANDS = {name: attention.operands[name] for name in ("q", "k", "v", "mask", "bias")}
+_OPERANDS["keep"] = MASK
+_FIELDS = ("capacity", "keys", "values", "visible", "length", "window", "used", "dropped")
 
 
 class KVCache(Module):
@@ -29,31 +25,37 @@ class KVCache(Module):
 
     A cache is a value: `attend` returns the next one and leaves this one as it was. Mutable
     arrays are still written in place, by the first continuation of each cache; a second one
-    copies. Under a compiler every step has the same shapes, so it compiles once.
+    copies. Under a compiler every step has the same shapes, so it compiles once. If the first
+    `attend` has a ``window``, the cache holds at most three windows of tokens.
     """
 
     capacity: int
     keys: Any
     values: Any
     visible: Any
-    """``(..., capacity)``: up to ``length``, which tokens are not padding."""
+    """``(..., places)``: of the places in use, which hold tokens that are not padding."""
+    window: int | None = None
+    """Set only in a cache that drops its oldest tokens, as are the next two."""
+    used: Any = None
+    """The number of places in use."""
+    dropped: Any = None
+    """``(..., 1)``: the number of real tokens that were dropped."""
 
     def __init__(self, capacity: int) -> None:
         if isinstance(capacity, bool) or not hasattr(capacity, "__index__") or capacity < 0:
             raise ValueError(f"KVCache: capacity must be a count of tokens, not {capacity!r}")
-        self.__dict__.update(dict.fromkeys(_FIELDS), capacity=int(capacity))
+        self.__dict__.update(dict.fromkeys(_FIELDS[:5]), capacity=int(capacity))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in _FIELDS:
             raise AttributeError(
-                f"KVCache: {name} cannot be set, since a cache is a value; to go back, keep the "
-                "earlier cache and continue from it"
+                f"KVCache: {name} cannot be set, since a cache is a value; to go back, use trim"
             )
         super().__setattr__(name, value)
 
     @property
     def length(self) -> Any:
-        """The number of places in use. It is an array, so that no compiler takes it as fixed."""
+        """The number of tokens so far. It is an array, so that no compiler takes it as fixed."""
         length = self.__dict__["length"]
         # `cache.length -= 1` changes the array before the assignment can be refused.
         if (library := find_library(length)) and library.backend.writable(length):
@@ -71,207 +73,136 @@ class KVCache(Module):
             library, (x, keep) = reconcile("KVCache", {"x": FLOAT, "keep": MASK}, (x, keep))
         if len(x.shape) < 2:
             raise ShapeError(f"KVCache: x has shape {tidy(x.shape)}, but must be (..., seq, width)")
-        _check_known("x", x.shape)
-        if keep is not None:
-            _check_keep(keep, x.shape[:-1])
-        if library.backend.writable(x) and (claim := getattr(self, "_note", None)):
-            if claim.padded or keep is not None:
-                return _positions(x, keep, self.visible[..., : claim.length], None)
-            xp, stop = library.xp, claim.length + x.shape[-2]
-            with library.backend.device_scope(x):
-                steps = xp.arange(claim.length, stop, device=library.backend.device_like(x))
-                return xp.broadcast_to(steps, x.shape[:-1])
-        return _positions(x, keep, self.visible, self.length)
+        check_known("x", x.shape)
+        check_keep(keep, x.shape[:-1])
+        note, writable = self._known(library), library.backend.writable(x)
+        if self.keys is None or (note and not note.padded):
+            if note and writable and keep is None and not note.loan:
+                device, stop = library.backend.device_like(x), note.length + x.shape[-2]
+                with library.backend.device_scope(x):
+                    steps = library.xp.arange(note.length, stop, device=device)
+                    return library.xp.broadcast_to(steps, x.shape[:-1])
+            return buffers.positions(x, keep, None, self.__dict__["length"])
+        if note and writable and note.used is not None:
+            steps = buffers.positions(x, keep, self.visible[..., : note.used], None)
+        else:
+            steps = buffers.positions(x, keep, self.visible, self._used)
+        with library.backend.device_scope(x):
+            return steps if self.window is None else steps + self.dropped
 
     def attend(
-        self, q: Array, k: Array, v: Array, *, keep: Array | None = None, scale: float | None = None
-    ) -> tuple[Array, "KVCache"]:
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        *,
+        keep: Array | None = None,
+        mask: Array | None = None,
+        bias: Array | None = None,
+        scale: float | None = None,
+        window: int | None = None,
+        softcap: float | None = None,
+    ) -> tuple[Array, Self]:
         """Causal `attention` of new tokens over the past and themselves, and the next cache.
 
         Shapes: q, k and v ``(..., heads, seq, d)``; ``keep`` ``(..., seq)`` is False for padding,
-        which no query will ever see. Going past the capacity raises `IndexError`; where the
-        length cannot be read, under a compiler, this and every later result is NaN.
+        which no query will ever see. The last axis of ``mask`` and ``bias`` runs over all tokens
+        so far, or over the whole capacity, which keeps its shape the same at every step. Going
+        past the capacity raises `IndexError`; where the length cannot be read, under a library's
+        own compiler, this and every later result is NaN.
         """
         held = self.keys
         if (
-            keep is None
+            keep is mask is bias is None
             and type(held) is type(q) is type(k) is type(v)
             and held.dtype == q.dtype == k.dtype == v.dtype
         ):
             library = library_of(q)
         else:
-            library, (q, k, v, keep) = reconcile("attention", attention.operands, (q, k, v, keep))
-        self._check(library, q, k, v)
-        if keep is not None:
-            _check_keep(keep, (*k.shape[:-3], k.shape[-2]))
-        writable = library.backend.writable
+            given = q, k, v, mask, bias, keep
+            library, (q, k, v, mask, bias, keep) = reconcile("attention", _OPERANDS, given)
+        note = self._known(library)
+        if note is None and held is not None and library.backend.readable(self._used):
+            note = Note(int(self.__dict__["length"]), None, True, [])
+        step = Step(library, q, k, v, keep, mask, bias, scale, window, softcap)
+        check_step(self.__dict__, note, step)
         with library.backend.device_scope(k):
-            if writable(q) and writable(k) and writable(v) and (
-                self.keys is None or (writable(self.keys) and writable(self.values))
-            ):  # fmt: skip
-                return self._in_place(library, q, k, v, keep, scale)
-            return self._by_selection(library, q, k, v, keep, scale)
+            if held is None:
+                result, arrays, note = step.first(self.capacity)
+            else:
+                result, arrays, note = step.later(self.__dict__, note)
+        return result, self._with(note if _takes_notes(library) else None, **arrays)
 
-    def _check(self, library: Library, q: Array, k: Array, v: Array) -> None:
-        ks, vs = k.shape, v.shape
+    def trim(self, length: int) -> Self:
+        """The cache of the first ``length`` tokens, as speculative decoding needs.
+
+        One that has a window can go back by at least a window from the most that it has held.
+        """
+        if isinstance(length, bool) or not hasattr(length, "__index__"):
+            raise TypeError(f"KVCache: trim takes a count of tokens, not {length!r}")
         if self.keys is None:
-            _check_known("k", ks)
-        if len(ks) < 3 or len(q.shape) != len(ks) or ks[:-1] != vs[:-1] or q.shape[-2] != ks[-2]:
-            raise ShapeError(
-                f"KVCache: q, k and v have shapes {tidy(q.shape)}, {tidy(ks)} and {tidy(vs)}, but "
-                "must be (..., heads, seq, d) for the same tokens"
+            check_trim(operator.index(length), 0, 0)
+            return self
+        library, now, used = library_of(self.keys), self.__dict__["length"], self._used
+        xp, note = library.xp, self._known(library)
+        with library.backend.device_scope(now):
+            # The places before a window's worth must hold every token that there is.
+            least = (
+                0 if self.window is None else xp.where(now > used, now - used + self.window - 1, 0)
             )
+            if library.backend.readable(now):
+                length = operator.index(length)
+                check_trim(length, int(least), int(now))
+            fits = (now >= length) & (now * 0 + length >= least)
+            arrays = {"length": xp.asarray(xp.where(fits, now * 0 + length, self.capacity + 1))}
+            if self.window is not None:
+                arrays["used"] = xp.asarray(used - now + length)
+        known = note and library.backend.readable(now)
+        return self._with(Note(length, None, note.padded, []) if note and known else None, **arrays)
+
+    def take(self, rows: Any) -> Self:
+        """The cache of these rows of the batch, in this order, as beam search needs."""
         if self.keys is None:
-            return self._check_room(ks[-2])
-        held = self.keys.shape
-        if held[:-2] != ks[:-2] or held[-1] != ks[-1] or self.values.shape[-1] != vs[-1]:
-            raise ShapeError(
-                f"KVCache: k and v have shapes {tidy(ks)} and {tidy(vs)}, but the cache holds "
-                f"{tidy(held)} and {tidy(self.values.shape)}"
-            )
-        keys, device_of = self.keys, library.device_of
-        if (
-            type(keys) is not type(k)
-            or keys.dtype != k.dtype
-            or not device_of(keys) == device_of(k) == device_of(v)
-        ):
-            for operands in (q, k, v, None), (k, self.keys, self.values, None):
-                reconcile("attention", attention.operands, operands)  # explains mixed targets
-            if (had := library.dtype_name(self.keys.dtype)) != (got := library.dtype_name(k.dtype)):
-                raise TypeError(f"KVCache: k is {got}, but the cache holds {had}")
-
-    def _check_room(self, needed: int) -> None:
-        if needed > self.capacity:
-            raise IndexError(
-                f"KVCache: {needed} tokens do not fit its capacity of {self.capacity}; "
-                "make the cache larger"
-            )
-
-    def _buffers(self, library: Library, k: Array, v: Array) -> tuple[Array, Array, Array, Array]:
-        if self.keys is not None:
-            return self.keys, self.values, self.visible, self.__dict__["length"]
-        xp, device = library.xp, library.backend.device_like(k)
-        keys, values = [
-            xp.zeros((*x.shape[:-2], self.capacity, x.shape[-1]), dtype=x.dtype, device=device)
-            for x in (k, v)
-        ]
-        visible = xp.zeros((*k.shape[:-3], self.capacity), dtype=xp.bool, device=device)
-        return keys, values, visible, xp.zeros((), dtype=library.widest(SIGNED, k), device=device)
-
-    def _next(self, keys: Array, values: Array, visible: Array, length: Array) -> "KVCache":
-        cache = object.__new__(type(self))
-        cache.__dict__.update(
-            self.__dict__, keys=keys, values=values, visible=visible, length=length
+            return self
+        library, (keys, rows) = reconcile(
+            "KVCache", {"keys": FLOAT, "rows": ROLES["index"]}, (self.keys, rows)
         )
+        if len(rows.shape) != 1 or len(keys.shape) < 4:
+            raise ShapeError(
+                f"KVCache: rows has shape {tidy(rows.shape)} and the keys {tidy(keys.shape)}, but "
+                "they must be (n,) and (batch, ..., heads, seq, d)"
+            )
+        if 0 not in rows.shape and library.backend.readable(rows):
+            for row in library.backend.extremes(rows):
+                if not 0 <= row < keys.shape[0]:
+                    raise IndexError(f"KVCache: row {row} is outside its batch of {keys.shape[0]}")
+        xp, note = library.xp, self._known(library)
+        with library.backend.device_scope(keys):
+            rows = library.cast(rows, library.widest(SIGNED, keys))
+            safe = xp.clip(rows, 0, keys.shape[0] - 1)
+            names = ["keys", "values", "visible", *["dropped"] * (self.window is not None)]
+            arrays = {name: xp.take(self.__dict__[name], safe, axis=0) for name in names}
+            if not library.backend.readable(rows):
+                bad = xp.reshape(safe != rows, (-1, *[1] * (len(keys.shape) - 1)))
+                arrays["keys"] = xp.where(bad, xp.nan, arrays["keys"])
+        ticket = [True] if note and (note.loan or library.backend.writable(keys)) else None
+        return self._with(note and note._replace(ticket=ticket, sharers=None), **arrays)
+
+    @property
+    def _used(self) -> Any:
+        return self.__dict__["length"] if self.window is None else self.used
+
+    def _known(self, library: Library) -> Note | None:
+        return getattr(self, "_note", None) if _takes_notes(library) else None
+
+    def _with(self, note: Note | None, **arrays: object) -> Self:
+        cache = object.__new__(type(self))
+        cache.__dict__.update(self.__dict__, **arrays)
+        if note is not None:
+            object.__setattr__(cache, "_note", note)
         return cache
 
-    def _in_place(
-        self,
-        library: Library,
-        q: Array,
-        k: Array,
-        v: Array,
-        keep: Array | None,
-        scale: float | None,
-    ) -> tuple[Array, "KVCache"]:
-        xp = library.xp
-        keys, values, visible, length = self._buffers(library, k, v)
-        fresh = self.keys is None
-        claim = getattr(self, "_note", None) or _Claim(
-            0 if fresh else int(length), [True] * fresh, not fresh
-        )
-        start, stop = claim.length, claim.length + k.shape[-2]
-        self._check_room(stop)
-        try:
-            claim.ticket.pop()  # atomic, so that two threads cannot both have it
-        except IndexError:
-            keys, values, visible = [xp.asarray(x, copy=True) for x in (keys, values, visible)]
-        keys[..., start:stop, :] = k
-        values[..., start:stop, :] = v
-        visible[..., start:stop] = True if keep is None else keep
 
-        padded = claim.padded or keep is not None
-        mask = visible[..., None, None, :stop] if padded else None
-        result = attention(
-            q, keys[..., :stop, :], values[..., :stop, :], mask=mask, causal=True, scale=scale
-        )
-        cache = self._next(keys, values, visible, xp.asarray(length + (stop - start)))
-        object.__setattr__(cache, "_note", _Claim(stop, [True], padded))
-        return result, cache
-
-    def _by_selection(
-        self,
-        library: Library,
-        q: Array,
-        k: Array,
-        v: Array,
-        keep: Array | None,
-        scale: float | None,
-    ) -> tuple[Array, "KVCache"]:
-        keys, values, visible, length = self._buffers(library, k, v)
-        if library.backend.readable(length):
-            self._check_room(int(length) + k.shape[-2])
-        keys, values, visible, length, mask = _written(k, v, keep, keys, values, visible, length)
-        cache = self._next(keys, values, visible, length)
-        if self.keys is None:
-            padding = None if keep is None else keep[..., None, None, :]
-            return attention(q, k, v, mask=padding, causal=True, scale=scale), cache
-        result = attention(q, keys, values, mask=mask, scale=scale)
-        return _nan_if_overfull(result, visible, length), cache
-
-
-@as_body
-def _positions(x: Array, keep: Array | None, visible: Array | None, length: Array | None) -> Array:
-    """Without a ``length``, all of ``visible`` is in use."""
-    library = library_of(x)
-    xp, dtype = library.xp, library.widest(SIGNED, x)
-    if keep is None:
-        steps = xp.broadcast_to(library.cast(library.arange(x.shape[-2], x), dtype), x.shape[:-1])
-    else:
-        real = xp.astype(keep, dtype)
-        steps = xp.cumulative_sum(real, axis=-1) - real
-    if visible is None:
-        return steps
-    if length is not None:
-        visible = visible & (library.arange(visible.shape[-1], x) < length)
-    return steps + xp.sum(xp.astype(visible, dtype), axis=-1, keepdims=True)
-
-
-@as_body
-def _written(
-    k: Array, v: Array, keep: Array | None, keys: Array, values: Array, visible: Array, used: Array
-) -> tuple[Array, Array, Array, Array, Array]:
-    """New buffers that hold the new tokens too, their length, and what each new token sees."""
-    library = library_of(k)
-    xp, count = library.xp, k.shape[-2]
-    offset = library.arange(keys.shape[-2], k) - used
-    new = (offset >= 0) & (offset < count)
-
-    def spread(x: Array, axis: int) -> Array:
-        """The new tokens, each at the place that it takes."""
-        if count == 0:  # none is selected, but the buffers are then sharded as the tokens are
-            return xp.astype(xp.any(x, axis=axis, keepdims=True), x.dtype)
-        return x if count == 1 else xp.take(x, xp.where(new, offset, 0), axis=axis)
-
-    keys = xp.where(new[:, None], spread(k, -2), keys)
-    values = xp.where(new[:, None], spread(v, -2), values)
-    visible = (visible & ~new) | (new if keep is None else new & spread(keep, -1))
-    mask = visible[..., None, None, :] & (offset <= library.arange(count, k)[:, None])
-    return keys, values, visible, used + count, mask
-
-
-@as_body
-def _nan_if_overfull(result: Array, visible: Array, length: Array) -> Array:
-    xp = library_of(result).xp
-    return xp.where(length > visible.shape[-1], xp.full_like(result, math.nan), result)
-
-
-def _check_known(name: str, shape: Shape) -> None:
-    if any(unknown(size) for size in shape):
-        raise ShapeError(f"KVCache: {name} has shape {tidy(shape)}, but a cache needs every size")
-
-
-def _check_keep(keep: Array, shape: Shape) -> Array:
-    if tuple(keep.shape) != tuple(shape):
-        raise ShapeError(f"KVCache: keep has shape {tidy(keep.shape)}, but must have {tidy(shape)}")
-    return keep
+def _takes_notes(library: Library) -> bool:
+    """A compiler that reads this code would take a note's numbers as fixed."""
+    return library.record is not None or not library.backend.tracing()

@@ -104,7 +104,9 @@ def _by_tile(product: _Product, x: Array, weights: Array, ids: Array) -> Array:
     tile = xp.cumulative_sum(xp.astype(place == 0, place.dtype)) - 1
     slot, slots = tile * height + place, library.arange(tiles * height, x)
     source = xp.clip(xp.searchsorted(slot, slots), max=rows - 1)
-    padded = xp.where(xp.equal(xp.take(slot, source), slots)[:, None], xp.take(x, source, axis=0), 0.0)
+    padded = xp.where(
+        xp.equal(xp.take(slot, source), slots)[:, None], xp.take(x, source, axis=0), 0.0
+    )
     chosen = xp.take(ids, source[::height])
     parts = [
         product(

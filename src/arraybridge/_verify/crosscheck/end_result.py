@@ -80,7 +80,7 @@ def _children(node: object) -> dict[str, object] | None:
         return None  # any other object may lead to the whole program
     if isinstance(node, KVCache) and node.keys is not None:
         # The places past its length hold whatever another continuation left there.
-        used = slice(min(int(to_host(node.length)), node.capacity))
+        used = slice(min(int(to_host(node._used)), node.capacity))
         held["keys"], held["values"] = node.keys[..., used, :], node.values[..., used, :]
         held["visible"] = node.visible[..., used]
     return {f".{name}": child for name, child in held.items()}

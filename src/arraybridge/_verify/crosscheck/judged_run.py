@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._backends.targets import Placement
 from ..._calls.observers import Call, observe
-from ..recordings.call_site import describe
+from ..._trace.call_site import describe
 from ..recordings.capture import Capturer, Result
 from .end_result import EndResult
 from .findings import KINDS, Row, judge, reference

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..._backends.targets import Placement
 from ..._base.tensor_files import PathLike, open_tensors
 from ..._calls.observers import Call, observe
-from ..recordings.call_site import describe
+from ..._trace.call_site import describe
 from ..recordings.capture import Capture, Capturer, Result, parts
 from ..recordings.memory_layout import lay_out
 from ..recordings.reader import Recording

@@ -20,7 +20,7 @@ from ..._base.types import Array
 from ..._layers.module import Module
 from ..._layers.to import holds_numbers
 from ..._layers.tree import KEEP, inventory, map_arrays, rebuild, walk
-from ..recordings import call_site
+from ..._trace import call_site
 from .findings import sample
 
 Change = Callable[[np.ndarray, bool], np.ndarray]

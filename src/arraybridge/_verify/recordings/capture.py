@@ -15,7 +15,7 @@ from ..._calls.definition import Definition
 from ..._calls.observers import Call
 from ..._calls.plan import PORTABLE
 from ..._layers.module import Module
-from . import call_site
+from ..._trace import call_site
 from .memory_layout import Layout, layout_of
 
 U = TypeVar("U")

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 from ..._base.tensor_files import PathLike
 from ..._calls.observers import Call, observe
-from .call_site import describe
+from ..._trace.call_site import describe
 from .capture import Capturer, Result
 from .writer import Writer
 

@@ -12,7 +12,6 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from ... import __version__
 from ..._backends.loading import specs
 from ..._base.tensor_files import STORED_DTYPES, PathLike, replacing
 from . import format
@@ -157,7 +156,7 @@ def this_environment() -> dict[str, str]:
     python, system = platform.python_version(), platform.platform()
     versions = {spec.package: version_of(spec.package) for spec in specs().values()}
     in_use = {package: version for package, version in versions.items() if version}
-    return {"arraybridge": __version__, "python": python, "platform": system} | in_use
+    return {"arraybridge": version_of("arraybridge"), "python": python, "platform": system} | in_use
 
 
 def version_of(package: str) -> str:

@@ -4,14 +4,14 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from weakref import ref
 
-from ..._layers.module import Module
-from ..._layers.tree import walk
+from .._layers.module import Module
+from .._layers.tree import walk
 
 _PACKAGE = __name__.partition(".")[0]
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def is_users(module: object) -> bool:
@@ -30,7 +30,7 @@ def location(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
 def describe(error: BaseException, *, located: bool = True) -> str:
     """An exception in one line, with the line of the user's that it came through."""
     frames = list(traceback.walk_tb(error.__traceback__))[::-1]
-    where = location(f for f in frames if not f[0].f_code.co_filename.startswith(_INSTALLED))
+    where = location(f for f in frames if not f[0].f_code.co_filename.startswith(INSTALLED))
     text = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
     return f"{text} (at {where})" if where and located else text
 
@@ -52,7 +52,9 @@ class _Contents:
 class LayerNamer:
     """Names the running layer from one of ``roots``, or else from the outermost that is running."""
 
-    def __init__(self, roots: Sequence[Module] = ()) -> None:
+    def __init__(self, roots: Sequence[Module] = (), caller: CodeType | None = None) -> None:
+        self._caller = caller
+        """The search stops at this code, since looking at a frame keeps its locals alive."""
         self._roots = [("", root) for root in roots]
         self._contents: dict[int, _Contents] = {}
 
@@ -61,6 +63,8 @@ class LayerNamer:
         running: dict[int, Module] = {}
         # Reading this frame's own locals would make a cycle that keeps every caller's arrays alive.
         for frame, _ in traceback.walk_stack(sys._getframe(1)):
+            if frame.f_code is self._caller:
+                break
             if frame.f_code.co_argcount:
                 owner = frame.f_locals.get(frame.f_code.co_varnames[0])
                 if issubclass(type(owner), Module):

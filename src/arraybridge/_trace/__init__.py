@@ -1,0 +1,1 @@
+"""Tracing a function on stand-in arrays, and `compile`."""

@@ -1,0 +1,175 @@
+"""Compile a function or a model, on whichever target its arrays lie."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar, cast
+
+from .._backends import loading
+from .._backends.backend import Backend
+from .._backends.library import Library
+from .._backends.registry import library_of
+from .._backends.transfer import to_host
+from .._layers.module import Module
+from .graph import TraceError
+from .lending import lend, names_of, note_of
+from .program import Call, Program
+from .snapshot import Ignored, Reading, Same, Snapshot
+from .tracer import NotReplayable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MOST_PROGRAMS = 16
+"""A compiled function keeps the programs for this many shapes, and drops the least recent."""
+_AT_ONCE = 12
+"""Arrays in one `Backend.call_key`, which is made for a few."""
+
+
+def compile(function: F, *, freeze: bool = False) -> F:
+    """A faster form of a function or a model, which is called like it and gives its answers.
+
+    Each new combination of shapes, dtypes and settings is traced once. The code must not read an
+    array's value, and its own side effects happen only then. Weights and settings that change
+    later take effect in the next call, unless ``freeze`` lets weights be repacked and folded.
+
+    >>> import numpy as np
+    >>> from arraybridge import silu
+    >>> compile(lambda x: silu(x) + 1)(np.zeros(2))
+    array([1., 1.])
+    """
+    if not callable(function):
+        raise TypeError(f"compile: expected a function or a model, not {type(function).__name__}")
+    if isinstance(function, Compiled):
+        function = cast(F, function.function)
+    return cast(F, Compiled(function, bool(freeze)))
+
+
+class Compiled(Module):
+    """What `compile` returns. It is a layer, so that `to` and `crosscheck` find its weights."""
+
+    def __init__(self, function: Callable[..., Any], freeze: bool) -> None:
+        self.function, self.freeze = function, freeze
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "function" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.function, name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if any(
+            library.backend.tracing()
+            for library in loading.libraries.values()
+            if not library.record
+        ):
+            return self.function(*args, **kwargs)
+        if (state := getattr(self, "_note", None)) is None:
+            object.__setattr__(self, "_note", state := _State(self.freeze))
+        return state.call((self.function, args, kwargs))
+
+
+class _Entry(NamedTuple):
+    key: list[object]
+    program: Program
+    compiled: Callable[..., Any] | None
+
+
+class _State:
+    """A compiled function's programs. Threads may race here, and at worst compile twice."""
+
+    def __init__(self, freeze: bool) -> None:
+        self.freeze = freeze
+        self.entries: list[_Entry] = []
+        self.snapshots: dict[int, Snapshot] = {}
+        self.ignored: Ignored = {}
+
+    def call(self, things: tuple[Any, ...]) -> Any:
+        function, args, kwargs = things
+        if (found := self._look(things)) is None:
+            return function(*args, **kwargs)
+        library, reading, key = found
+        entries = self.entries
+        for entry in entries:
+            if entry.key == key:
+                if entry is not entries[0]:
+                    self.entries = [entry, *[other for other in entries if other is not entry]]
+                return self._run(entry, library, reading)
+        return self._first(library, reading, key)
+
+    def _look(self, things: tuple[Any, ...]) -> tuple[Library, Reading, list[object]] | None:
+        """The library of a call, what it reaches, and its key. None if it is to run as it is."""
+        reading = Reading(things, self.snapshots, self.ignored)
+        self.snapshots, arrays, caches = reading.snapshots, reading.arrays, reading.caches
+        if not (arrays or caches):
+            return None
+        # The arguments come last, and decide where the function reaches arrays of two libraries.
+        library = library_of(caches[0].keys if caches else arrays[-1])
+        if library.record or type(library.backend).jit is Backend.jit:
+            return None
+        key = reading.form
+        if len(kinds := set(map(type, arrays))) > 1 or caches:
+            foreign = {k for k in kinds if not issubclass(k, library.backend.array_types)}
+            if foreign:
+                if any(library_of(x).call_key((x,)) is None for x in arrays):
+                    return None
+                reading.fixed += [x for x in arrays if type(x) in foreign]
+                kept = [i for i, x in enumerate(arrays) if type(x) not in foreign]
+                reading.arrays = arrays = [arrays[i] for i in kept]
+                reading.weights = [reading.weights[i] for i in kept]
+                key.append(kept)
+        for same in arrays, caches:
+            if len(places := dict(zip(map(id, same), range(len(same)), strict=True))) < len(same):
+                key.append([places[id(x)] for x in same])
+        every = tuple(arrays + [vars(c)[name] for c in caches for name in names_of(c)])
+        described = [
+            library.call_key(every[i : i + _AT_ONCE]) for i in range(0, len(every), _AT_ONCE)
+        ]
+        if None in described:  # another compiler or a transformation is at work
+            return None
+        key.append(described)
+        key += [(type(c), c.capacity, c.window, note_of(c).padded) for c in caches]
+        key += [(host.shape, host.dtype, host.tobytes()) for host in map(to_host, reading.fixed)]
+        if self.freeze:
+            key += [Same(x) for x, weight in zip(arrays, reading.weights, strict=True) if weight]
+        return library, reading, key
+
+    def _call(self, library: Library, reading: Reading, most: Iterable[int | None] | None) -> Call:
+        caches = reading.caches
+        lent = [
+            lend(library, c, note_of(c), n)
+            for c, n in zip(caches, most or [None] * len(caches), strict=True)
+        ]
+        return Call(reading.things, reading.arrays, reading.weights, lent)
+
+    def _run(self, entry: _Entry, library: Library, reading: Reading) -> Any:
+        if entry.compiled is not None:
+            return entry.program.run(
+                entry.compiled, self._call(library, reading, entry.program.most)
+            )
+        function, args, kwargs = reading.things
+        direct = entry.program.direct
+        return direct(function, args, kwargs) if direct else function(*args, **kwargs)
+
+    def _first(self, library: Library, reading: Reading, key: list[object]) -> Any:
+        call, ignored = self._call(library, reading, None), len(self.ignored)
+        program = Program(library, call, self.ignored, freeze=self.freeze)
+        try:
+            entry = _Entry(key, program, library.backend.jit(program))
+        except TraceError:
+            raise
+        except Exception:
+            # A trace skips work, so its values may be wrong. The eager call raises if it should.
+            return self._run(_Entry(key, program, None), library, reading)
+        finally:
+            program.arrays, program._thread.call = [], None
+        try:
+            if entry.compiled is None:
+                result = self._run(entry, library, reading)
+            else:
+                result = program.run(entry.compiled, call)
+        except NotReplayable:
+            result = self._run(entry := entry._replace(compiled=None), library, reading)
+        if len(self.ignored) > ignored:  # the key has yet to leave those places out
+            self.snapshots = {}
+            if (again := self._look(reading.things)) is None:
+                return result
+            entry = entry._replace(key=again[2])
+        self.entries = [entry, *self.entries[: MOST_PROGRAMS - 1]]
+        return result

@@ -1,0 +1,159 @@
+"""One compiled form of a function: for one combination of shapes, dtypes and settings."""
+
+import threading
+from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+from .._backends.library import Library
+from .._backends.loading import plugins
+from .._calls.observers import unobserved
+from .._layers.cache_buffers import Tokens
+from .._layers.holders import SEQUENCES, search, set_attributes
+from .call_site import LayerNamer, describe
+from .graph import Graph, TraceError
+from .lending import Lent, give_back, names_of, traced
+from .reach import MISSING, Copy
+from .results import Build, Outcome, Recipe
+from .snapshot import Ignored
+from .tracer import NotReplayable, Tracer
+
+
+class Call(NamedTuple):
+    """One call of a compiled function."""
+
+    things: tuple[Any, ...]
+    """The function, its positional arguments and its keyword ones."""
+    arrays: list[Any]
+    """Those that the things reach, apart from the caches'."""
+    weights: list[bool]
+    lent: list[Lent]
+
+
+class Program:
+    """A function on its way to being compiled. `Backend.jit` chooses one of three ways."""
+
+    def __init__(self, library: Library, call: Call, ignored: Ignored, *, freeze: bool) -> None:
+        self.arrays = self._inputs(call)
+        """The first call's arrays, until it is compiled."""
+        self.donated: list[int] = []
+        """The places of the arguments that are not used after the call, so that a result may
+        take their memory."""
+        place = len(call.arrays)
+        for lent in call.lent:
+            self.donated += range(place, place + len(Tokens._fields))
+            place += len(names_of(lent.cache))
+        self.most: list[int] | None = None
+        """For each cache, the most tokens that the function adds to it."""
+        self.direct: Callable[..., Any] | None = None
+        self._replaces = True
+        """Whether a call destroys the caches' buffers and returns new ones."""
+        self._library, self._ignored, self._freeze = library, ignored, freeze
+        self._thread = threading.local()
+        self._thread.call = call
+        self._build: Build
+        self._buffers: list[list[int]] = []
+
+    def flat(self, *reading: type[Exception]) -> Callable[..., tuple[Any, ...]]:
+        """The function from arrays to a tuple of arrays, for a compiler that runs it on its own
+        stand-ins. It raises one of ``reading`` when code reads the value of one."""
+
+        def run(*arrays: Any) -> tuple[Any, ...]:
+            try:
+                return self._flat(arrays)
+            except reading as error:
+                raise TraceError(
+                    f"compile: the function reads an array's value: {describe(error)}"
+                ) from error
+
+        return run
+
+    def whole(self, compiler: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+        """Leave all to a compiler that reads Python and watches for changes by itself."""
+        self.direct = compiler(_called())
+
+    def traced(self) -> Callable[..., Any] | None:
+        """Trace it with arraybridge's stand-ins, for arrays that lie in the host's memory.
+
+        The graph goes to the hook ``arraybridge_runner``, and else is run node by node.
+        """
+        library, call = self._library, self._thread.call
+        tracer = Tracer(library, library.target_of(self.arrays[0]), rehearsal=True)
+        tracer.layers = LayerNamer(caller=self._flat.__code__)
+        inputs = [tracer.input(x) for x in self.arrays]
+        try:
+            with unobserved(), tracer.running():
+                graph = tracer.finish(self._flat(inputs))
+        except NotReplayable:
+            return None
+        if self._freeze:
+            written = {node.mutates.root for node in graph.nodes if node.mutates}
+            weights = zip(graph.inputs, call.weights, strict=False)
+            graph.frozen = {value for value, weight in weights if weight} - written
+        self._replaces, run = False, _runner(graph)
+        return lambda *arrays: run(arrays)
+
+    def run(self, compiled: Callable[..., Any], call: Call) -> Any:
+        self._thread.call = call  # a compiler may trace again at any time
+        try:
+            arrays = compiled(*self._inputs(call))
+        finally:
+            self._thread.call = None
+        sharers = None
+        if self._replaces:
+            returned = zip(call.lent, self._buffers, strict=True)
+            sharers = [give_back(lent, Tokens(*[arrays[i] for i in at])) for lent, at in returned]
+        return self._build(Outcome(arrays, call.lent, sharers))
+
+    @staticmethod
+    def _inputs(call: Call) -> list[Any]:
+        return call.arrays + [lent.arrays[n] for lent in call.lent for n in names_of(lent.cache)]
+
+    def _flat(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        call: Call = self._thread.call
+        replacements = dict(zip(map(id, call.arrays), arrays, strict=False))
+        rest, loans = iter(arrays[len(call.arrays) :]), []
+        for lent in call.lent:
+            replacements[id(lent.cache)], loan = traced(
+                lent, {n: next(rest) for n in names_of(lent.cache)}
+            )
+            loans.append(loan)
+        copy = Copy(call.things, replacements)
+        function, args, kwargs = copy.roots
+        recipe = Recipe(function(*args, **kwargs), loans)
+        for change in copy.changes():
+            self._keep(*change)
+        self._buffers = [[recipe.place(x) for x in loan.buffers] for loan in loans]
+        self._build, self.most = recipe.build, [loan.most for loan in loans]
+        return tuple(recipe.arrays)
+
+    def _keep(self, original: Any, holder: Any, key: Any, value: object) -> None:
+        """Deal with a change that the function made. It happens only while it is traced."""
+        if search([value]) or (
+            holder is not original and (value is MISSING or isinstance(holder, SEQUENCES))
+        ):
+            raise NotReplayable
+        sequence = isinstance(original, SEQUENCES)
+        self._ignored[id(original), None if sequence else key] = original
+        if holder is original:
+            return
+        if isinstance(original, CellType):
+            original.cell_contents = value
+        elif isinstance(original, dict | FunctionType):
+            (original if isinstance(original, dict) else original.__globals__)[key] = value
+        else:
+            set_attributes(original, {key: value})
+
+
+def _called() -> Callable[..., Any]:
+    """A function with code of its own, since a compiler may limit the versions of each."""
+
+    def call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return FunctionType(call.__code__.replace(), globals())
+
+
+def _runner(graph: Graph) -> Callable[[tuple[Any, ...]], Sequence[Any]]:
+    offers = plugins().ask("arraybridge_runner", graph=graph) if graph.plain else []
+    return offers[0] if offers else graph.run
