@@ -2,15 +2,13 @@
 
 import math
 
-import numpy as np
-
 from .._job import Float, Int, Job, Memory, OptionalMemory, Scratch
 from .._layout import Layout
-from .._plan import Plan, ceil_div
-from .._simd import Pointer, Span, Value, loop, minimum, sqrt, sweep
+from .._plan import Plan
+from .._simd import Pointer, Span, Value, loop, sqrt, sweep
+from .boxes import box, cut_boxes
 
 _COST = 0.12  # of one value, with eight lanes
-_MOST_CHANNELS = 1024  # in a task: their factors stay in the first cache
 
 
 class BatchNormJob(Job):
@@ -22,19 +20,14 @@ class BatchNormJob(Job):
     weight: OptionalMemory
     bias: OptionalMemory
     eps: Float
-    sizes: Memory  # for each of the three axes: its size, and a task's share of it
+    boxes: Memory
     factors: Memory
     pitch: Int  # between the means, the scales and the biases in the factors
 
 
 def normalise(job: BatchNormJob, task: Value) -> None:
-    ranges = []
-    for axis in (2, 1, 0):
-        size, share = job.sizes[2 * axis], job.sizes[2 * axis + 1]
-        parts = (size + share - 1) // share
-        first, task = task % parts * share, task // parts
-        ranges.append((size, first, minimum(share, size - first)))
-    (plane, place, places), (width, channel, channels), (_, line, lines) = ranges
+    lines, (channel, stop, width), (place, end, plane) = box(job.boxes, task, 3)
+    channels, places = stop - channel, end - place
     means, scales, biases = (job.factors + i * job.pitch for i in range(3))
     for span in sweep(channels, job.lanes):
         scale = 1 / sqrt((job.variance + channel)[span].to("float64") + job.eps)
@@ -48,7 +41,7 @@ def normalise(job: BatchNormJob, task: Value) -> None:
         result = (x[span] - means[own]) * scales[own]
         out[span] = result + biases[own] if job.bias else result
 
-    for index in loop(line, line + lines):
+    for index in loop(lines.start, lines.stop):
         start = (index * width + channel) * plane + place
         if job.channels_last:
             for span in sweep(channels, job.lanes, 4):
@@ -75,15 +68,8 @@ def plan_batch_norm(
     out = plan.result(x.shape, x.dtype, order)
     channels, cost = x.shape[1], _COST * 8 / plan.machine.lanes(x.real)
     places = math.prod(x.shape[axis] for axis in order[order.index(1) + 1 :])
-    lines, batch = x.size // (channels * places), plan.batch(x.size, cost, 64)
-
-    def even(size: int, most: int) -> int:
-        return ceil_div(size, ceil_div(size, max(most, 1)))
-
-    task_channels = even(channels, min(ceil_div(batch, places), _MOST_CHANNELS))
-    task_lines = even(lines, ceil_div(batch, task_channels * places))
-    sizes = [(lines, task_lines), (channels, task_channels), (places, min(places, batch))]
-    pitch = task_channels + 16
+    boxes, tasks = cut_boxes(plan, (x.size // (channels * places), channels, places), cost)
+    pitch = channels + 16
     job = BatchNormJob(
         real=x.real,
         channels_last=places == 1,
@@ -94,8 +80,8 @@ def plan_batch_norm(
         weight=plan.packed(weight),
         bias=plan.packed(bias),
         eps=float(eps),
-        sizes=np.array(sizes, np.int64).ravel(),
+        boxes=boxes,
         factors=Scratch(x.real, 3 * pitch),
         pitch=pitch,
     )
-    plan.add(normalise, job, math.prod(ceil_div(*pair) for pair in sizes), x.size * cost)
+    plan.add(normalise, job, tasks, x.size * cost)

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._job import Int, Memory, OptionalMemory, Scratch
+from .._kernels import Sizes
 from .._layout import Layout
 from .._plan import Plan, ceil_div, round_up
 from .._simd import Pointer, Span, Value, fold, loop, minimum, select, sweep, when
-from .pools import add_depthwise
+from .depthwise import add_depthwise
 from .regions import Cut, Windows, even_sizes
+from .staging import Region, WindowsJob, list_moves, stage
 from .tiles import copy_row, multiply, tile_height, zeros
-from .windows import Region, WindowsJob, list_moves, stage
 
 _VECTORS = 3  # across a register tile
 _STAGED_VECTORS = 4096  # about a quarter of the second cache, which grows with the vectors
@@ -195,24 +196,24 @@ def plan_conv(
     weight: Layout,
     bias: Layout | None,
     *,
-    stride: tuple[int, ...],
-    padding: tuple[int, ...],
-    dilation: tuple[int, ...],
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
     groups: int,
 ) -> None:
-    windows = Windows.of(plan, x, weight.shape[0], weight.shape[2:], stride, padding, dilation)
     weight = weight if weight.axes(slice(1, None)).stride == 1 else plan.copy(weight)
-    bias, lanes = plan.packed(bias), windows.lanes
+    bias, settings = plan.packed(bias), (weight.shape[2:], stride, padding, dilation)
     inputs, outputs = weight.shape[1], weight.shape[0] // groups
     if inputs == outputs == 1:
-        add_depthwise(windows, "conv", weight, bias)
+        add_depthwise(plan, "conv", x, settings, weight, bias)
         return
+    windows, lanes = Windows.of(plan, x, weight.shape[0], *settings), plan.machine.lanes(x.real)
     height = min(
         tile_height(plan.machine, _VECTORS), 2 if outputs <= 2 else 4 if outputs <= 4 else 8
     )
     shares = [(n, outputs) for n in even_sizes(groups, groups)]
     shares += [(1, n) for n in even_sizes(outputs, outputs, height)]
-    cuts = windows.cuts(_REGION_VECTORS * lanes, _VECTORS * lanes, stacked=True)
+    cuts = windows.cuts(_REGION_VECTORS * lanes, _VECTORS * lanes)
     best = min(_blocking(windows, cut, *share, weight) for cut in cuts for share in shares)
     stretches = ceil_div(best.block * windows.taps, _DEPTH)
     depth = round_up(ceil_div(best.block * windows.taps, stretches), lanes)

@@ -1,4 +1,4 @@
-"""Cutting the outputs of a convolution or a pool into regions, and choosing their views."""
+"""Cutting the outputs of a convolution into regions, and choosing their views."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,8 +10,9 @@ import numpy as np
 from .._job import Scratch
 from .._layout import Axes, Layout
 from .._plan import Plan, ceil_div, round_up
+from .images import Axis, spatial_axes, three_axes
+from .staging import WindowsJob
 from .transposes import channels_first
-from .windows import WindowsJob
 
 # Nanoseconds, as in a plan.
 _LISTING = 3  # of one move
@@ -20,40 +21,14 @@ _TASK = 300
 _STRAGGLER = 0.1  # of a task: what threads lose by not finishing together
 
 
-class Axis(NamedTuple):
-    size: int = 1
-    step: int = 1  # in x's memory
-    taps: int = 1
-    stride: int = 1
-    padding: int = 0
-    dilation: int = 1
-
-    @property
-    def reach(self) -> int:
-        return (self.taps - 1) * self.dilation
-
-    @property
-    def outputs(self) -> int:
-        return (self.size + 2 * self.padding - self.reach - 1) // self.stride + 1
-
-    def views(self, shifted: bool) -> int:
-        phases = self.stride // math.gcd(self.stride, self.dilation)
-        return min(phases, self.taps) if shifted else self.taps
-
-    def more(self, shifted: bool) -> int:
-        return self.reach // self.stride if shifted else 0
+def _views(axis: Axis, shifted: bool) -> int:
+    """How many views an axis needs, if its taps are shifts of one another or if they are not."""
+    phases = axis.stride // math.gcd(axis.stride, axis.dilation)
+    return min(phases, axis.taps) if shifted else axis.taps
 
 
-def _simplest(axes: Sequence[Axis]) -> list[Axis]:
-    """Return three axes. Those that have no window and follow one another in memory become one."""
-    kept: list[Axis] = []
-    for axis in axes:
-        plain = axis == Axis(axis.size, axis.step)
-        if plain and kept and kept[-1] == Axis(kept[-1].size, axis.size * axis.step):
-            kept[-1] = Axis(kept[-1].size * axis.size, axis.step)
-        elif not (plain and axis.size == 1):
-            kept.append(axis)
-    return [Axis()] * (3 - len(kept)) + kept
+def _more(axis: Axis, shifted: bool) -> int:
+    return axis.reach // axis.stride if shifted else 0
 
 
 def even_sizes(total: int, most: int, multiple: int = 1) -> list[int]:
@@ -98,9 +73,9 @@ class Windows:
     def of(cls, plan: Plan, x: Layout, channels: int, *settings: Sequence[int]) -> "Windows":
         """Ask for the result. The settings are the size, stride, padding and dilation."""
         x = channels_first(plan, x)
-        axes = [Axis(*each) for each in zip(x.shape[2:], x.strides[2:], *settings, strict=True)]
+        axes = spatial_axes(x, *settings)
         out = plan.result((x.shape[0], channels, *(axis.outputs for axis in axes)), x.dtype)
-        return cls(plan, x, out, _simplest(axes))
+        return cls(plan, x, out, three_axes(axes))
 
     @property
     def lanes(self) -> int:
@@ -115,14 +90,14 @@ class Windows:
         step = self.axes[2].step * self.axes[2].stride
         return step if step in _MOVE else 0
 
-    def cuts(self, most: int, multiple: int, *, stacked: bool) -> Iterator[Cut]:
-        """Offer regions of up to about ``most`` outputs; if ``stacked``, of several images too."""
+    def cuts(self, most: int, multiple: int) -> Iterator[Cut]:
+        """Offer regions of up to about ``most`` outputs: parts of a row, rows, or images."""
         layers, rows, columns = (axis.outputs for axis in self.axes)
         if rows == 1 or columns > most // 8:
             yield from (self._cut(1, 1, n) for n in even_sizes(columns, most, multiple))
         if rows > 1 and columns <= most:
             yield from (self._cut(1, n, columns) for n in even_sizes(rows, most // columns))
-        if stacked and 2 * rows * columns <= most:
+        if 2 * rows * columns <= most:
             sizes = even_sizes(self.x.shape[0] * layers, most // (rows * columns))
             yield from (self._cut(n, rows, columns) for n in sizes if n > 1)
 
@@ -131,14 +106,15 @@ class Windows:
         # Shifts along any other axis would leave gaps between the region's outputs.
         along, length = (y, rows) if rows > 1 else (x, columns)
         shift = (
-            images == 1 and along.views(True) * (length + along.more(True)) < along.taps * length
+            images == 1
+            and _views(along, True) * (length + _more(along, True)) < along.taps * length
         )
         shifted = (False, shift and rows > 1, shift and rows == 1)
-        high, wide = rows + y.more(shifted[1]), columns + x.more(shifted[2])
+        high, wide = rows + _more(y, shifted[1]), columns + _more(x, shifted[2])
         # Past a million places, float32 no longer tells which row a lane is in.
         joined = rows > 1 and y.stride * y.step == wide * x.stride * x.step and high * wide < 1e6
         moves = ceil_div(high * wide, self.lanes) if joined else high * ceil_div(wide, self.lanes)
-        views = math.prod(map(Axis.views, self.axes, shifted))
+        views = math.prod(map(_views, self.axes, shifted))
         stacks = ceil_div(self.x.shape[0] * z.outputs, images)
         regions = stacks * ceil_div(y.outputs, rows) * ceil_div(x.outputs, columns)
         # An odd number of vectors spreads the views over the sets of a cache.
@@ -154,12 +130,12 @@ class Windows:
         cores = self.plan.cores
         return (ceil_div(tasks, cores) + (_STRAGGLER if cores > 1 else 0)) * cost
 
-    def job(self, cut: Cut, channels: int, fill: float = 0.0) -> WindowsJob:
+    def job(self, cut: Cut, channels: int) -> WindowsJob:
         """The shared fields, for staging so many channels at a time."""
         z, y, x = self.axes
         views, shifts, origins = np.zeros(1, np.int64), np.zeros(1, np.int64), []
         for axis, shifted, unit in zip(self.axes, cut.shifted, (0, cut.columns, 1), strict=True):
-            offsets, count = np.arange(axis.taps) * axis.dilation, axis.views(shifted)
+            offsets, count = np.arange(axis.taps) * axis.dilation, _views(axis, shifted)
             origins.append((offsets % axis.stride if shifted else offsets)[:count] - axis.padding)
             views = np.add.outer(views * count, np.arange(axis.taps) % count).ravel()
             shifts = np.add.outer(shifts, offsets // axis.stride * unit * shifted).ravel()
@@ -167,7 +143,6 @@ class Windows:
         return WindowsJob(
             real=self.x.real,
             step=self.step,
-            fill=fill,
             x=self.x,
             x_item=self.x.strides[0],
             x_channel=self.x.strides[1],
@@ -188,8 +163,8 @@ class Windows:
             across=ceil_div(x.outputs, cut.columns),
             views=cut.views,
             origins=np.stack(np.meshgrid(*origins, indexing="ij"), -1).ravel(),
-            more_rows=y.more(cut.shifted[1]),
-            more_columns=x.more(cut.shifted[2]),
+            more_rows=_more(y, cut.shifted[1]),
+            more_columns=_more(x, cut.shifted[2]),
             per_row=cut.joined / cut.columns,
             view_pitch=cut.view_pitch,
             channel_pitch=cut.channel_pitch,

@@ -35,6 +35,11 @@ class Pointer:
     def view(self, dtype: str) -> Pointer:
         return Pointer(self._address, dtype, self._machine)
 
+    def unless(self, condition: Value, other: Pointer) -> Pointer:
+        """Return ``other`` if the condition holds, with no branch."""
+        address = builder().select(condition.raw, other._address.raw, self._address.raw)
+        return Pointer(Value(address), self.dtype, self._machine)
+
     def prefetch(self, level: int = 3) -> None:
         """Ask for a cache line; a bad address is harmless. Level 3 is the nearest cache."""
         call("llvm.prefetch.p0", ir.VoidType(), self._address.raw, _INT(0), _INT(level), _INT(1))

@@ -1,4 +1,4 @@
-"""What convolutions and pools share: laying out a region's inputs so that windows are vectors.
+"""Laying out a convolution's inputs so that each tap reads whole vectors.
 
 A task computes a region of outputs that follow one another: a part of a row, some rows, or some
 small images. For each channel it stages a few *views* of the input, padded and with the stride
@@ -31,7 +31,6 @@ class WindowsJob(Job):
     """Everything has three axes here. An image is one layer of one item of the batch."""
 
     step: int  # between the values of x that neighbours read: 1, 2 or 4, or 0 for any other
-    fill: float  # what the padding holds
     x: Memory
     x_item: Int
     x_channel: Int
@@ -142,12 +141,10 @@ def stage(job: WindowsJob, moves: Value, first: Value, channels: Value) -> None:
         for move in loop(0, moves):
             source, target = x + job.moves[2 * move], staged + job.moves[2 * move + 1]
             if job.step:
-                real = masks[Span(move * wide, wide)]
-                values = source.where(real)
-                values = select(real, values, job.fill) if job.fill else values
+                values = source.where(masks[Span(move * wide, wide)])
                 target[Span(0, lanes)] = shuffle(range(0, wide, job.step), values)
             else:
-                target[Span(0, lanes)] = constant(job.fill, job.real)
+                target[Span(0, lanes)] = constant(0, job.real)
                 for lane in range(lanes):
                     with when(masks[move * lanes + lane]):
                         target[lane] = source[lane * step]
