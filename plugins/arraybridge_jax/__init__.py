@@ -18,6 +18,6 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend != "jax":
         return {}
-    from . import attention, cache
+    from . import attention, cache, images
 
-    return attention.KERNELS | cache.KERNELS
+    return attention.KERNELS | cache.KERNELS | images.KERNELS

@@ -89,7 +89,20 @@ def rms_norm(x: np.ndarray, weight: Any, *, eps: float) -> Any:
     return ab.portable("rms_norm", x, weight, eps=eps) if result is None else result
 
 
-def _gated(x: np.ndarray, negated: np.ndarray) -> np.ndarray:
+@in_full_precision
+def group_norm(x: np.ndarray, groups: int, weight: Any, bias: Any, *, eps: float) -> Any:
+    rows = layer_norm(x.reshape(len(x), groups, -1), None, None, eps=eps)
+    if rows is NotImplemented:
+        return rows
+    channels = rows.reshape(*x.shape[:2], -1)
+    if weight is not None:
+        channels *= weight[:, None]
+    if bias is not None:
+        channels += bias[:, None]
+    return channels.reshape(x.shape)
+
+
+def _gated(x: np.ndarray | float, negated: np.ndarray) -> np.ndarray:
     """``x * sigmoid(-negated)``, in the memory of ``negated``."""
     np.exp(negated, out=negated)
     negated += 1
@@ -99,6 +112,16 @@ def _gated(x: np.ndarray, negated: np.ndarray) -> np.ndarray:
 @in_full_precision
 def silu(x: np.ndarray) -> Any:
     return _gated(x, -x) if x.ndim else NotImplemented
+
+
+@in_full_precision
+def sigmoid(x: np.ndarray) -> Any:
+    return _gated(1.0, -x) if x.ndim else NotImplemented
+
+
+@in_full_precision
+def relu(x: np.ndarray) -> Any:
+    return np.maximum(x, 0) if x.ndim else NotImplemented
 
 
 @in_full_precision
@@ -153,5 +176,8 @@ KERNELS = {
     "rms_norm": rms_norm,
     "gelu": ab.Kernel(gelu, thresholds=[_CACHED]),
     "silu": silu,
+    "sigmoid": sigmoid,
+    "relu": relu,
+    "group_norm": group_norm,
     "embedding": embedding,
 }

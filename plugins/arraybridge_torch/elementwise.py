@@ -26,8 +26,8 @@ def _prepare_gelu(x: Tensor, *, approximate: bool) -> Activation:
     return _in_float32(gelu, x)
 
 
-def _prepare_silu(x: Tensor) -> Activation:
-    return _in_float32(functional.silu, x)
+def _prepare_relu(x: Tensor) -> Activation:
+    return NotImplemented if x.is_mps else torch.relu  # MPS does not promise to keep NaN
 
 
 def _prepare_embedding(ids: Tensor, table: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
@@ -47,6 +47,8 @@ def _rows_or_nan(ids: Tensor, table: Tensor) -> Tensor:
 
 KERNELS = {
     "gelu": ab.Kernel(prepare=_prepare_gelu),
-    "silu": ab.Kernel(prepare=_prepare_silu),
+    "silu": ab.Kernel(prepare=partial(_in_float32, functional.silu)),
+    "sigmoid": ab.Kernel(prepare=partial(_in_float32, torch.sigmoid)),
+    "relu": ab.Kernel(prepare=_prepare_relu),
     "embedding": ab.Kernel(prepare=_prepare_embedding, checks_indices=True),
 }

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import arraybridge as ab
 
-from .modes import HALVES, eager, needs_gradient, readable, widened
+from .modes import HALVES, eager, needs_gradient, readable, transformed, widened
 from .sums import LONGEST_IN_LANES
 
 _LEAST_EPS, _MOST_EPS = 1e-30, 1.0
@@ -81,4 +81,43 @@ def rms_norm(x: Tensor, weight: Tensor | None, *, eps: float) -> Tensor:
     return result * weight if recorded else result.mul_(weight)
 
 
-KERNELS = {"layer_norm": ab.Kernel(layer_norm), "rms_norm": ab.Kernel(rms_norm)}
+def batch_norm(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, *,
+    eps: float,
+) -> Tensor:  # fmt: skip
+    wide = torch.promote_types(x.dtype, torch.float32)
+    narrowed = wide is not torch.float64 and torch.float64 in (mean.dtype, variance.dtype)
+    # torch has no derivative for the statistics.
+    if narrowed or x.is_mps or transformed() or needs_gradient(mean, variance):
+        return NotImplemented
+    vectors = [v if v is None else v.to(wide) for v in (weight, bias, mean, variance)]
+    weight, bias, stored_mean, stored_variance = vectors
+    return torch.batch_norm(
+        x, weight, bias, stored_mean, stored_variance, False, 0.0, eps, torch.backends.cudnn.enabled
+    )
+
+
+def group_norm(
+    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, *, eps: float
+) -> Tensor:
+    if x.is_mps or not _LEAST_EPS <= eps <= _MOST_EPS:
+        return NotImplemented
+    # With channels last in memory, torch takes the variance as a difference of squares.
+    wide, weight, bias = widened(x).contiguous(), widened(weight), widened(bias)
+    batch, channels, places = *x.shape[:2], math.prod(x.shape[2:])
+    if readable(x) and weight is not None:
+        sizes = batch, channels, places, groups
+        weight, bias = weight.contiguous(), bias if bias is None else bias.contiguous()
+        result, mean, scale = torch.native_group_norm(wide, weight, bias, *sizes, eps)
+        least, most = (end.item() for end in scale.detach().aminmax())
+        # It leaves a residue in a constant group, whose scale is the largest that eps allows.
+        if least > 0 and most**2 * eps < 0.98 and _near_zero(mean.detach(), scale.detach(), most):
+            return result.to(x.dtype)
+    rows = layer_norm(wide.view(batch, groups, -1), None, None, eps=eps).reshape(
+        batch, channels, places
+    )
+    rows = rows if weight is None else rows * weight.unsqueeze(-1)
+    return (rows if bias is None else rows + bias.unsqueeze(-1)).view(x.shape).to(x.dtype)
+
+
+KERNELS = {f.__name__: ab.Kernel(f) for f in (layer_norm, rms_norm, batch_norm, group_norm)}

@@ -19,6 +19,7 @@ from ._layers.beside import beside
 from ._layers.cache import KVCache
 from ._layers.experts import ExpertLinear
 from ._layers.fill import fill
+from ._layers.images import BatchNorm, Conv, GroupNorm
 from ._layers.initial import blank, parameter
 from ._layers.lora import LoRA
 from ._layers.module import Module
@@ -44,17 +45,17 @@ from ._ops.top_k import top_k
 __version__ = "0.1.0"
 
 __all__ = [
-    "Array", "Backend", "BackendSpec", "Embedding", "ExpertLinear", "FileFormatError", "Graph",
-    "KVCache", "Kernel", "LayerNorm", "Linear", "LoRA", "Module", "Namespace", "Operation", "Parts",
-    "Program", "QuantizedEmbedding", "QuantizedExpertLinear", "QuantizedLinear", "RMSNorm",
-    "ShapeError", "TargetError", "TraceError", "assert_shape", "attention", "avg_pool",
-    "backend_of", "batch_norm", "beside", "blank", "broadcast_shapes", "compile", "conv",
-    "cross_entropy", "crosscheck", "embedding", "expert_linear", "explain", "fill", "gelu",
-    "group_norm", "hookimpl", "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul",
-    "max_pool", "merge_heads", "namespace", "operation", "parameter", "portable", "profile",
-    "quantize", "quantized_linear", "quiet", "record", "relu", "rms_norm", "rope", "save",
-    "sigmoid", "silu", "softmax", "split_heads", "summary", "synchronize", "target_of", "targets",
-    "to", "top_k", "use_plugin",
+    "Array", "Backend", "BackendSpec", "BatchNorm", "Conv", "Embedding", "ExpertLinear",
+    "FileFormatError", "Graph", "GroupNorm", "KVCache", "Kernel", "LayerNorm", "Linear", "LoRA",
+    "Module", "Namespace", "Operation", "Parts", "Program", "QuantizedEmbedding",
+    "QuantizedExpertLinear", "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError",
+    "TraceError", "assert_shape", "attention", "avg_pool", "backend_of", "batch_norm", "beside",
+    "blank", "broadcast_shapes", "compile", "conv", "cross_entropy", "crosscheck", "embedding",
+    "expert_linear", "explain", "fill", "gelu", "group_norm", "hookimpl", "is_array", "layer_norm",
+    "linear", "load", "log_softmax", "matmul", "max_pool", "merge_heads", "namespace", "operation",
+    "parameter", "portable", "profile", "quantize", "quantized_linear", "quiet", "record", "relu",
+    "rms_norm", "rope", "save", "sigmoid", "silu", "softmax", "split_heads", "summary",
+    "synchronize", "target_of", "targets", "to", "top_k", "use_plugin",
 ]  # fmt: skip
 
 # What these import for files and tables would double the time to import.

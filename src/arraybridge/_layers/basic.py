@@ -53,16 +53,12 @@ class Linear(Module):
         ``layout`` is the order of the axes of ``weight``: ``"in_out"`` or ``"out_in"``. An
         embedding's table in ``"out_in"`` layout makes an output layer that is tied to it.
         """
-        if is_array(weight) and bias is not None and not is_array(bias):
-            bias = move(bias, placement_of(weight), dtype_of(weight))
-        elif is_array(bias) and isinstance(weight, list | tuple):
-            weight = move(weight, placement_of(bias), dtype_of(bias))
-        weight = as_array(weight)
+        weight, bias = weight_and_bias(weight, bias)
         if len(weight.shape) != 2:
             raise ShapeError(f"Linear: weight has shape {tidy(weight.shape)}, but must be a matrix")
         layer = cls.__new__(cls)
         layer.weight = Transposed.of(weight) if is_transposed(layout) else weight
-        layer.bias = None if bias is None else as_array(bias)
+        layer.bias = bias
         check_vector("Linear", "bias", layer.bias, weight.shape[layout == "in_out"])
         return layer
 
@@ -103,6 +99,15 @@ class Linear(Module):
         first, bias, last, _ = widened(*sources)
         bias = second.bias if bias is None else linear(bias, last, second.bias)
         return folded(matmul(first, last), bias, sources)
+
+
+def weight_and_bias(weight: Array, bias: Array | None) -> tuple[Array, Array | None]:
+    """Both as arrays. A list takes the other's target and dtype."""
+    if is_array(weight) and bias is not None and not is_array(bias):
+        bias = move(bias, placement_of(weight), dtype_of(weight))
+    elif is_array(bias) and isinstance(weight, list | tuple):
+        weight = move(weight, placement_of(bias), dtype_of(bias))
+    return as_array(weight), None if bias is None else as_array(bias)
 
 
 def _like_input(x: Any, y: Any, dtypes: tuple[str, ...]) -> Any:

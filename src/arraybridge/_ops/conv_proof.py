@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .._base.dtypes import HALVES
 from .._proofs.arguments import Builder, call, ones
 from .._proofs.draw import INF, NAN, SINGLE, WIDE, array, put
 from .._proofs.precision import Precision
@@ -44,6 +47,9 @@ def _conv(
     bias = None if bias is None else bias.reshape(groups, 1, width)
     shape = (batch, groups, places, width)
     expected = affine(rows, lambda s: double(filters[..., s]), width, bias, p, shape)
+    if bias is not None and p.dtype.name in HALVES:  # a kernel may round the sum before the bias
+        rounding = float(ml_dtypes.finfo(p.dtype).eps) / 2 * np.abs(expected.value - double(bias))
+        expected = replace(expected, bound=expected.bound + np.nan_to_num(rounding, posinf=0))
     return expected.viewed(lambda y: y.mT.reshape(batch, len(weight), *size))
 
 
@@ -90,6 +96,13 @@ def _samples() -> Iterator[Sample]:
         "long sums with no bias",
         lambda d, n, w: call(d(1, 342, n + 2, 3, mean=1), d(2, 342, 3, 3, mean=1)),
         size=(1, 1),
+    )
+    yield Sample(
+        "too many equal terms for one accumulator",
+        lambda d, n, w: call(d.full(1.1, 1, w, n + 2, 3), d.full(1.1, 2, w, 3, 3)),
+        SINGLE,
+        size=(1, 3641),
+        large=True,
     )
     for name, value in (("NaN", NAN), ("an infinity", INF)):
         yield Sample(

@@ -50,6 +50,10 @@ PROGRAMS = {
     "rms_norm": (ab.rms_norm, X, draw(8)),
     "gelu": (ab.gelu, X),
     "silu": (ab.silu, X),
+    "images": (
+        lambda conv, norm, q: ab.avg_pool(ab.max_pool(norm(conv(q)), 2), 2, padding=1),
+        ab.Conv(4, 4, 3, 0, padding=1), ab.BatchNorm(4), Q,
+    ),
     "embedding": (apply, ab.Embedding(6, 8, 0), IDS),
     "rope": (lambda q, at: ab.rope(ab.rope(q, at), [3, 2, 1, 0], interleaved=True), Q, IDS),
     "attention": (

@@ -15,9 +15,14 @@ from ..._base.types import Array
 from ..._calls.operation import Operation
 from ..._layers.basic import Embedding, LayerNorm, Linear, RMSNorm
 from ..._layers.cache import KVCache
+from ..._layers.images import BatchNorm, Conv, GroupNorm
 from ..._layers.lora import LoRA
+from ..._layers.module import Module
 from ..._layers.quantized import quantize
 from ..._ops.attention import attention
+from ..._ops.channel_norms import batch_norm, group_norm
+from ..._ops.conv import conv
+from ..._ops.conv_proof import IMAGE
 from ..._ops.embedding import embedding
 from ..._ops.linear import linear
 from ..._ops.norms import layer_norm, rms_norm
@@ -31,15 +36,17 @@ from .gradients import check_gradients
 from .target import Target
 
 
-def _as(operation: Operation[..., Any], layer: object, dtype: str, *arrays: Host) -> Expected:
-    return answer(operation, dtype, call(*arrays)).parts[0]
+def _as(
+    operation: Operation[..., Any], layer: object, dtype: str, *args: object, **settings: object
+) -> Expected:
+    return answer(operation, dtype, call(*args, **settings)).parts[0]
 
 
 def _out_in(weight: Array, bias: Array | None = None) -> Linear:
     return Linear.from_weights(weight, bias, layout="out_in")
 
 
-def _norm(kind: type[LayerNorm | RMSNorm], *arrays: Array) -> LayerNorm | RMSNorm:
+def _norm(kind: Callable[..., Module], *arrays: Array) -> Module:
     layer = kind(arrays[0].shape[0], target=target_of(arrays[0]), dtype=dtype_of(arrays[0]))
     for name, x in zip(layer.parameters(), arrays, strict=True):
         setattr(layer, name, x)
@@ -151,6 +158,26 @@ def layer_cases() -> Iterator[Case]:
             make=partial(_norm, kind),
             expected=partial(_as, operation),
         )
+    # They have the shapes of the operations' typical cases, which some libraries have compiled.
+    images = partial(_sizes, large=(128, 128), size=IMAGE)
+    yield from images(
+        "Conv",
+        build=lambda d, n, w: call(d(2, 2, n, w), d(3, 2, 3, 3), d(3)),
+        make=partial(Conv.from_weights, padding=1),
+        expected=partial(_as, conv, padding=1),
+    )
+    yield from images(
+        "BatchNorm",
+        build=lambda d, n, w: call(d(2, 4, n, w), d(4), d(4), d(4), np.abs(d(4, mean=2))),
+        make=partial(_norm, BatchNorm),
+        expected=lambda layer, dtype, x, *v: _as(batch_norm, layer, dtype, x, *v[2:], *v[:2]),
+    )
+    yield from images(
+        "GroupNorm",
+        build=lambda d, n, w: call(d(2, 4, n, w), d(4), d(4)),
+        make=partial(_norm, partial(GroupNorm, 2)),
+        expected=lambda layer, dtype, x, *vectors: _as(group_norm, layer, dtype, x, 2, *vectors),
+    )
     yield from _sizes(
         "LoRA",
         (1536, 576),
