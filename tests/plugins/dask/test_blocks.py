@@ -67,6 +67,13 @@ def calls(rng, dtype):
         "rms_norm": ("rms_norm", values(6), values(6), {"eps": 0.0}),
         "gelu": ("gelu", values(5, 2), {"approximate": True}),
         "silu": ("silu", values(5), {}),
+        "conv": ("conv", values(3, 2, 9, 5), values(3, 2, 3, 2), values(3),
+                 {"stride": (2, 1), "padding": (2, 0), "dilation": (1, 2)}),
+        "conv in groups": ("conv", values(2, 4, 9), values(6, 2, 1), {"stride": 3, "groups": 2}),
+        "max_pool": ("max_pool", values(2, 3, 9, 7) - 9, (3, 2), {"stride": 2, "padding": 1}),
+        "avg_pool": ("avg_pool", values(3, 2, 11), 4, {"stride": 1, "padding": 2}),
+        "batch_norm": ("batch_norm", values(3, 4, 2), values(4), *abs(values(2, 4)), {}),
+        "group_norm": ("group_norm", values(3, 4, 5), 2, None, values(4), {}),
         "embedding": ("embedding", rng.integers(-1, 7, (5, 2), np.int8), values(6, 3), {}),
         "rope": ("rope", values(3, 2, 5, 4), np.arange(5), {"base": 100.0, "interleaved": False}),
         "grouped": ("attention", values(3, 4, 5, 2), *values(2, 3, 2, 6, 2), causal),
@@ -116,6 +123,8 @@ def test_no_block_has_to_hold_an_axis_that_outgrows_memory():
     tall = da.ones((10**10, 4), chunks=(10**8, 4))
     with nothing_computed():
         assert ab.softmax(tall, 0).chunks == tall.chunks
+        wide = da.ones((1, 1, 10**6, 10**6), chunks=10**5)
+        assert ab.conv(wide, da.ones((1, 1, 3, 3)), padding=1).chunks == wide.chunks
         assert ab.matmul(tall.T, tall).shape == (4, 4)
         assert ab.rms_norm(da.ones((10**4, 10**5), chunks=(-1, 10**3))).blocks[0].nbytes <= 2**27
 
