@@ -37,7 +37,10 @@ def test_conv_is_drawn_for_the_inputs_of_one_filter():
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: ab.BatchNorm(2, dtype="bfloat16"), lambda: ab.to(ab.BatchNorm(2), "numpy", dtype="bfloat16")],
+    [
+        lambda: ab.BatchNorm(2, dtype="bfloat16"),
+        lambda: ab.to(ab.BatchNorm(2), "numpy", dtype="bfloat16"),
+    ],
 )
 def test_statistics_are_neither_narrowed_nor_trained(make):
     layer = make()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 import arraybridge as ab
-from arraybridge._proofs import expect
+from arraybridge._proofs import judge
 
 each_example = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -33,9 +33,9 @@ def assert_like_torch(op, theirs, *args, **options):
             op(*args, **options)
         assert str(args[0].shape) in str(refusal.value)
         return
-    results = op(*args, **options), op(*tensors, **options), op.body(*args, **options)
-    for result in (*results, expect(op, args, options).value):
+    for result in (op(*args, **options), op(*tensors, **options), op.body(*args, **options)):
         np.testing.assert_allclose(np.asarray(result, float), due, 1e-11, 1e-11, strict=True)
+    assert judge(op, args, options, due).reason == ""
     assert op.shape(*args, **options) == due.shape
 
 

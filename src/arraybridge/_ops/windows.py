@@ -15,7 +15,7 @@ Sizes = tuple[int, ...]
 
 
 def integer(op: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not (isinstance(value, int) or hasattr(value, "__index__")):
         raise TypeError(f"{op}: {name} must be an integer, not {value!r}")
     return operator.index(value)
 

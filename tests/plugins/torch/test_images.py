@@ -1,6 +1,7 @@
 """The guards around torch's convolution, pooling and norms of images."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -29,15 +30,17 @@ class Convolutions(TorchFunctionMode):
 @pytest.mark.parametrize(
     ("convolutions", "products", "training", "allowed"),
     [
-        ("tf32", "ieee", False, [False]),
+        ("tf32", "none", False, [False]),
         ("tf32", "ieee", True, []),
         ("ieee", "ieee", True, [None]),
         ("tf32", "tf32", True, [None]),
     ],
 )
-def test_cudnn_gets_no_tf32_unasked(convolutions, products, training, allowed, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", convolutions)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", products)
+def test_cudnn_gets_no_tf32_unasked(convolutions, products, training, allowed, request):
+    switches = {torch.backends.cudnn.conv: convolutions, torch.backends.cuda.matmul: products}
+    for owner, value in switches.items():
+        request.addfinalizer(partial(setattr, owner, "fp32_precision", owner.fp32_precision))
+        owner.fp32_precision = value
     x, weight = normal(1, 2, 4, 4).float(), normal(3, 2, 3, 3).float().requires_grad_(training)
     with on_device("cuda"), Convolutions() as seen:
         result = images.conv(x, weight, None, **PLAIN)
