@@ -11,8 +11,7 @@ from pictures import label_names, main
 DEFAULT_MODEL = "microsoft/resnet-50"
 OUR_NAMES = {
     "resnet.embedder.embedder": "stem",
-    "resnet.encoder": "",
-    "layers": "",
+    "resnet.encoder.stages": "stages",
     "classifier.1": "classifier",
     "num_batches_tracked": None,
 }
@@ -57,11 +56,12 @@ class ResNet(ab.Module):
         width, widths, depths = c["embedding_size"], sizes(c, "hidden_sizes"), sizes(c, "depths")
         self.stem = ConvNorm(c.get("num_channels", 3), width, 7, stride=2)
         self.activation = ACTIVATIONS[c.get("hidden_act", "relu")]
-        self.stages: list[list[Block]] = []
+        self.stages: list[dict[str, list[Block]]] = []
         for outputs, depth in zip(widths, depths, strict=True):
             stride = 2 if self.stages or c.get("downsample_in_first_stage") else 1
-            first, width = Block(c, width, outputs, stride), outputs
-            self.stages.append([first, *[Block(c, width, width, 1) for _ in range(depth - 1)]])
+            rest = [Block(c, outputs, outputs, 1) for _ in range(depth - 1)]
+            self.stages.append({"layers": [Block(c, width, outputs, stride), *rest]})
+            width = outputs
         self.classifier = ab.Linear(width, len(label_names(c)))
 
     def __call__(self, pixels: Any) -> Any:
@@ -69,7 +69,7 @@ class ResNet(ab.Module):
         x = self.activation(self.stem(in_dtype_of(pixels, self.classifier.bias)))
         x = ab.max_pool(x, 3, stride=2, padding=1)
         for stage in self.stages:
-            for block in stage:
+            for block in stage["layers"]:
                 x = block(x)
         return self.classifier(ab.avg_pool(x, x.shape[2:])[:, :, 0, 0])
 

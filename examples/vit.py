@@ -10,11 +10,12 @@ from pictures import label_names, main
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
 OUR_NAMES = {
-    "vit": "",
-    "pooler": None,
-    "embeddings": "",
-    "patch_embeddings.projection": "patches",
-    "encoder.layer": "layers",
+    "vit.embeddings.cls_token": "cls_token",
+    "vit.embeddings.position_embeddings": "position_embeddings",
+    "vit.embeddings.patch_embeddings.projection": "patches",
+    "vit.encoder.layer": "layers",
+    "vit.layernorm": "layernorm",
+    "vit.pooler": None,
     "layernorm_before": "self_attn_layer_norm",
     "attention.attention.query": "self_attn.q_proj",
     "attention.attention.key": "self_attn.k_proj",

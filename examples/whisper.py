@@ -11,6 +11,7 @@ from encoders import ACTIVATIONS, Attention, Block, in_dtype_of
 from hub import Config, read_config, weights_folder
 
 DEFAULT_MODEL = "openai/whisper-tiny"
+OUR_NAMES = {"model.encoder": "encoder", "model.decoder": "decoder"}
 MULTILINGUAL = 51865
 """A model with fewer tokens knows only English, and its prompt names no language or task."""
 
@@ -108,7 +109,7 @@ def load(model: str | Path = DEFAULT_MODEL, target: str = "numpy", *, dtype: Any
     with ab.blank():
         whisper = Whisper(c)
     weights = ab.load(weights_folder(model), target, dtype="auto" if dtype is None else dtype)
-    return ab.fill(whisper, weights, layout="out_in", rename={"model": ""})
+    return ab.fill(whisper, weights, layout="out_in", rename=OUR_NAMES)
 
 
 def greedy(

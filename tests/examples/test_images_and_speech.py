@@ -89,6 +89,18 @@ def test_any_checkpoint_of_the_family_gives_the_logits_of_transformers(name, tmp
     assert np.abs(narrow.float().numpy() - due).max() < 0.05 * np.abs(due).max()
 
 
+@pytest.mark.parametrize("name", ["vit", "resnet", "whisper"])
+def test_transformers_reads_a_model_that_was_changed_here(name, tmp_path):
+    family, _, inputs = saved(name, tmp_path)
+    model = family.load(tmp_path)
+    changed = {key: x * 0.9 for key, x in model.parameters().items()}
+    model = ab.fill(model, changed, layout="in_out")
+    theirs = {ours: key for key, ours in family.OUR_NAMES.items() if ours}
+    ab.save(tmp_path / "model.safetensors", model, layout="out_in", rename=theirs)
+    due = logits_of(KINDS[family].from_pretrained(tmp_path).requires_grad_(False), *inputs)
+    np.testing.assert_allclose(model(*ab.to(inputs, "numpy")), due, 1e-4, 1e-4)
+
+
 def test_a_narrow_resnet_keeps_its_statistics(tmp_path):
     _, reference, _ = saved("resnet", tmp_path)
     ours = resnet.load(tmp_path, dtype="float16").stem.normalization.running_var

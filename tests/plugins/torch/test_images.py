@@ -77,7 +77,7 @@ def test_one_graph_serves_images_of_any_size():
 
     torch.compiler.reset()
     fast = torch.compile(model, backend="eager", fullgraph=True, dynamic=True)
-    first, second = normal(3, 2, 9, 11).float(), normal(5, 2, 13, 7).float()
+    first, second = normal(6, 2, 9, 11).float(), normal(5, 2, 13, 7).float()
     torch.testing.assert_close(fast(first), model(first))
     with torch.compiler.set_stance("fail_on_recompile"):
         torch.testing.assert_close(fast(second), model(second))
