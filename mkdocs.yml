@@ -6,6 +6,7 @@ nav:
   - index.md
   - Jobs:
       - write-a-model.md
+      - images-and-speech.md
       - add-an-operation.md
       - add-a-device.md
       - track-speed.md
