@@ -154,9 +154,8 @@ def on_jax(work: Work) -> Entry:
 
 
 def on_onnxruntime(work: Work) -> Entry:
-    """A graph of the one operation. Its weights are constants, which the session packs ahead."""
-    import onnxruntime
-    from onnx import TensorProto, helper, numpy_helper
+    """A graph of the one operation. Its weights are constants."""
+    from onnx import helper
 
     x, *constants = work.arguments()
     names = ["x", "w", "b"][: 1 + len(constants)]
@@ -170,18 +169,30 @@ def on_onnxruntime(work: Work) -> Entry:
         "silu": [node("Sigmoid", names, ["t"]), node("Mul", ["x", "t"], ["y"])],
         "linear": [node("MatMul", ["x", "w"], ["t"]), node("Add", ["t", "b"], ["y"])],
     }[work.op]
+    return onnx_session(nodes, {"x": x}, dict(zip(names[1:], constants, strict=True)))
+
+
+def onnx_session(
+    nodes: list[Any], inputs: dict[str, np.ndarray], constants: dict[str, np.ndarray]
+) -> Entry:
+    """Time a graph whose result is called y. The session packs the constants ahead."""
+    import onnxruntime
+    from onnx import TensorProto, helper, numpy_helper
+
     graph = helper.make_graph(
         nodes,
-        work.op,
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
+        "race",
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in inputs.items()
+        ],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        [numpy_helper.from_array(*pair) for pair in zip(constants, names[1:], strict=True)],
+        [numpy_helper.from_array(x, name) for name, x in constants.items()],
     )
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 23)])
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), providers=["CPUExecutionProvider"]
     )
-    inputs = {"x": x}
     return timed(lambda: session.run(["y"], inputs)[0])
 
 

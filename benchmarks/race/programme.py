@@ -1,6 +1,6 @@
 """Every row of the race, in the order of the page."""
 
-from . import memory, model, operations, python_costs
+from . import memory, model, model_operations, operations, python_costs
 
 ROWS = {
     row.name: row
@@ -12,6 +12,7 @@ ROWS = {
         operations.other_shapes,
         operations.quantized,
         operations.attention,
+        model_operations.row,
         operations.tensors,
         operations.gpu,
         python_costs.overhead,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from benchmarks.race import __main__ as race
-from benchmarks.race import contenders, page, track
+from benchmarks.race import contenders, model_operations, page, track
 from benchmarks.race.programme import ROWS
 from benchmarks.race.rules import US, WrongAnswer
 
@@ -28,6 +28,24 @@ def test_the_contenders_agree_with_the_reference(work):
     right = contenders.reference(work)
     for build in builders:
         np.testing.assert_allclose(build(work).answer(), right, atol=2e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        model_operations.Call("conv", (2, 4, 7, 7), 3, 6, stride=2, groups=2, dilation=2),
+        *(model_operations.Call(op, (1, 2, 7), 3, stride=2) for op in ("max_pool", "avg_pool")),
+        *(model_operations.Call(op, (2, 4, 3), groups=2) for op in ("batch_norm", "group_norm")),
+        *(model_operations.Call(op, (5, 9), 3) for op in ("relu", "top_k", "cross_entropy")),
+        model_operations.Call("expert_linear", (6, 5), 3, 4),
+        model_operations.Call("attention", (1, 2, 9, 8), 3),
+    ],
+    ids=lambda call: call.op,
+)
+def test_the_operations_of_models_agree_with_torch_in_float64(call):
+    right = model_operations.reference(call)
+    for build in (model_operations.on_arraybridge, model_operations.on_torch):
+        np.testing.assert_allclose(build(call).answer(), right, atol=2e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
