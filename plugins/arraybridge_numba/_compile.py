@@ -40,6 +40,10 @@ def emit(source: Source, builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -
             "int": lambda word, _: word,
             "float": lambda word, _: word.view("float64"),
             "slot": lambda word, dtype: Pointer(addresses[word], dtype, machine),
+            "slots": lambda word, dtypes: [
+                Pointer(addresses[words[word + at]], dtype, machine)
+                for at, dtype in enumerate(dtypes)
+            ],
             "scratch": lambda word, dtype: Pointer(scratch + word, dtype, machine),
             "table": lambda word, dtype: (words + word).view(dtype),
             "walk": lambda word, _: Walk(words + word),

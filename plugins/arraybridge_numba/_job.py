@@ -43,6 +43,7 @@ Int: TypeAlias = Field[int, Value]
 Float: TypeAlias = Field[float, Value]
 Offsets: TypeAlias = Field[Axes, Walk]
 Memory: TypeAlias = Field[Layout | Scratch | NDArray[np.float64 | np.int64], Pointer]
+Memories: TypeAlias = Field[tuple[Layout, ...], list[Pointer]]
 OptionalMemory: TypeAlias = Field[Layout | None, Pointer | None]
 
 

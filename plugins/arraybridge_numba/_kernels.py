@@ -156,6 +156,11 @@ def attention(
     return (q.shape[-1] >= WIDE_HEAD and _size(q) >= WIDE_ROW) or _size(q) + _size(k) >= LARGE
 
 
+@_entry("embedding")
+def embedding(ids: Shaped, table: Shaped) -> bool:
+    return False  # a library's own look-up is as fast, so this one only joins compiled graphs
+
+
 @_entry("products", LARGE_WEIGHT, narrow_weights=True, product=True)
 def linear(x: Shaped, weight: Shaped, bias: Shaped | None) -> bool:
     inputs, outputs = weight.shape

@@ -63,6 +63,20 @@ class Layout(NamedTuple):
     def row_major(self) -> bool:
         return self.axes(slice(None)).stride == 1
 
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The bytes from its first value to its lowest, and to the end of its highest."""
+        ends = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+        return low * self.itemsize, (high + 1) * self.itemsize
+
+    def lies_as(self, strides: Sequence[int]) -> bool:
+        """Say whether other strides come to the same."""
+        return self.strides == strides or all(
+            size == 1 or a == b
+            for size, a, b in zip(self.shape, self.strides, strides, strict=True)
+        )
+
     def axes(self, chosen: Iterable[int] | slice) -> Axes:
         picks = range(len(self.shape))[chosen] if isinstance(chosen, slice) else list(chosen)
         return Axes(tuple(self.shape[i] for i in picks), tuple(self.strides[i] for i in picks))

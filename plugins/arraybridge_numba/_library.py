@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from types import NotImplementedType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ._layout import Layout
 
 if TYPE_CHECKING:
@@ -33,6 +36,10 @@ class Library(ABC, Generic[Array]):
     """How to read, allocate and point at one library's arrays."""
 
     target: ClassVar[str]
+    plugin: ClassVar[str]
+    """The one that supplies the library's backend."""
+    wide_factors: ClassVar[bool] = False
+    """Whether a Python number that scales half precision is first rounded only to float32."""
     team: Team | None = None
     """Made, along with the import of Numba, when the first plan is."""
 
@@ -59,8 +66,24 @@ class Library(ABC, Generic[Array]):
     def new_team(self) -> Team: ...
 
     @abstractmethod
+    def over(self, memory: NDArray[np.uint8], layout: Layout) -> Array:
+        """Make an array on this memory, which runs from its lowest byte to its highest."""
+
+    @abstractmethod
+    def address(self, x: Array) -> int: ...
+
+    @abstractmethod
+    def table(self, arrays: tuple[Array | None, ...]) -> tuple[int, int, object]:
+        """Return the address of a launch's table, the limit on threads, and the table's owner."""
+
+    @abstractmethod
+    def begin(self, written: Sequence[Array]) -> bool:
+        """Say whether a graph may now write to these inputs, with no error due from the library."""
+
     def launch(self, program: Program[Array], frame: int, arrays: tuple[Array | None, ...]) -> int:
         """Launch one of a program's frames on the arrays of its slots, and return the status."""
+        given, limit, _owner = self.table(arrays)
+        return program.team.launch(frame, program.team.address, limit, given)
 
     @abstractmethod
     def single_launch(self, program: Program[Array]) -> Callable[..., Result[Array]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -21,10 +23,16 @@ if TYPE_CHECKING:
 # the table that a launch gets is the items of a tuple of arrays.
 _ITEMS = tuple.__basicsize__
 _NO_LIMIT = 1 << 16
+_is_writable = operator.attrgetter("flags.writeable")
+
+
+@functools.lru_cache(1024)
+def _in_bytes(layout: Layout) -> tuple[np.dtype, tuple[int, ...]]:
+    return np.dtype(layout.dtype), tuple(stride * layout.itemsize for stride in layout.strides)
 
 
 class NumPy(Library[ndarray]):
-    target = "numpy"
+    target = plugin = "numpy"
 
     def takes(self, entry: Entry, operands: Sequence[ndarray]) -> bool:
         return all(isinstance(x, ndarray) for x in operands)
@@ -36,8 +44,8 @@ class NumPy(Library[ndarray]):
         return Layout(slot, x.shape, tuple(stride // size for stride in x.strides), name), True
 
     def empty(self, layout: Layout) -> ndarray:
-        dtype = np.dtype(layout.dtype)
-        return ndarray(layout.shape, dtype, strides=[s * dtype.itemsize for s in layout.strides])
+        dtype, strides = _in_bytes(layout)
+        return ndarray(layout.shape, dtype, None, 0, strides)
 
     def new_team(self) -> Team:
         from ._cores import blas_thread_count
@@ -45,11 +53,18 @@ class NumPy(Library[ndarray]):
 
         return Team(ndarrays=True, thread_count=blas_thread_count())
 
-    def launch(
-        self, program: Program[ndarray], frame: int, arrays: tuple[ndarray | None, ...]
-    ) -> int:
-        team = program.team
-        return team.launch(frame, team.address, _NO_LIMIT, id(arrays) + _ITEMS)
+    def over(self, memory: ndarray, layout: Layout) -> ndarray:
+        dtype, strides = _in_bytes(layout)
+        return ndarray(layout.shape, dtype, memory, -layout.reach[0], strides)
+
+    def address(self, x: ndarray) -> int:
+        return x.ctypes.data
+
+    def table(self, arrays: tuple[ndarray | None, ...]) -> tuple[int, int, object]:
+        return id(arrays) + _ITEMS, _NO_LIMIT, arrays
+
+    def begin(self, written: Sequence[ndarray]) -> bool:
+        return all(map(_is_writable, written)) and "raise" not in np.geterr().values()
 
     def single_launch(self, program: Program[ndarray]) -> Callable[..., Result[ndarray]]:
         (frame,), (result,) = program.frames, program.plan.results

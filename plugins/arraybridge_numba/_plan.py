@@ -6,7 +6,7 @@ for, which are its results, its copies and its workspaces.
 
 import copy
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -23,7 +23,7 @@ _WORTH_A_THREAD = 2_000  # less work than this is done before a second core has 
 _SHORTEST_TASK = 8_000  # shorter tasks spend a noticeable share on being handed out
 _TASKS_FOR_BALANCE = 16  # for each thread; enough that the others can cover for a slow one
 _LONGEST_TASK = 1_000_000  # bounds the wait for the last task
-_LONGEST_FRAME = 100_000_000  # Python gets to see Ctrl-C at least this often
+LONGEST_FRAME = 100_000_000  # Python gets to see Ctrl-C at least this often
 
 MaybeLayout = TypeVar("MaybeLayout", Layout, Layout | None)
 
@@ -36,12 +36,26 @@ def round_up(a: int, b: int) -> int:
     return ceil_div(a, b) * b
 
 
+def threads_for(tasks: int, cost: float, cores: int) -> int:
+    return max(min(tasks, cores, int(cost // _WORTH_A_THREAD)), 1)
+
+
 class Step(NamedTuple):
     """One kernel's tasks, in frames that are launched one after another."""
 
     source: Source
     job: Job
     frames: list[NDArray[np.int64]]
+    cost: float
+
+
+class Repack(NamedTuple):
+    """A buffer that is filled once, from an operand that never changes."""
+
+    source: Layout
+    target: Layout
+    fill: Callable[[NDArray[np.generic], NDArray[np.generic]], None]
+    """Gets both as NumPy arrays, the target full of zeros. Its shape decides all that it does."""
 
 
 class Plan:
@@ -52,6 +66,9 @@ class Plan:
         self.buffers: list[Layout] = []
         self.results: list[Layout] = []
         self.copies: list[tuple[Layout, Layout]] = []
+        self.frozen: Collection[int] = ()
+        """The slots of the operands that may be repacked, as they are the same in every call."""
+        self.repacks: list[Repack] = []
         self.steps: list[Step] = []
         self.threads = 1
         self.repair: Callable[[Plan], None] | None = None
@@ -123,20 +140,24 @@ class Plan:
                 (_, stride), *inner = field.merged()
                 kind, word = "walk", table
                 tables += [stride, len(inner), *(n for pair in reversed(inner) for n in pair)]
+            elif isinstance(field, tuple):
+                kind, word, detail = "slots", table, tuple(x.dtype for x in field)
+                tables += [x.slot for x in field]
             else:
                 kind, word, detail = "table", table, field.dtype.name
                 tables += field.view(np.int64).tolist()
             kinds.append((name, kind, detail))
             words.append(word)
-        threads = max(min(tasks, self.cores, int(cost // _WORTH_A_THREAD)), 1)
+        threads = threads_for(tasks, cost, self.cores)
         self.threads = max(self.threads, threads)
-        step = round_up(max(int(tasks * _LONGEST_FRAME / max(cost, 1)), 1), threads)
+        step = round_up(max(int(tasks * LONGEST_FRAME / max(cost, 1)), 1), threads)
         rest = [threads, scratch, 0, *words, *tables]
         frames = [
             np.array([0, first, min(first + step, tasks), *rest], np.int64)
             for first in range(0, tasks, step)
         ]
-        self.steps.append(Step(Source(kernel, type(job), tuple(kinds), self.machine), job, frames))
+        source = Source(kernel, type(job), tuple(kinds), self.machine)
+        self.steps.append(Step(source, job, frames, cost))
 
     def compile(self) -> list[int]:
         """Finish the plan, and return its frames' addresses. They last as long as the plan."""

@@ -19,8 +19,7 @@ from ._program import Program
 
 if TYPE_CHECKING:
     from ._plan import Plan
-
-_planners: dict[str, Callable[..., None]] = {}
+    from ._team import Team
 
 
 def kernels(library: Library[Array]) -> dict[str, ab.Kernel]:
@@ -55,13 +54,10 @@ def prepare(
     if not library.takes(ENTRIES[op], [x for x in operands.values() if x is not None]):
         return None
     try:
-        if library.team is None or op not in _planners:
-            with_numba(lambda: _load(library, op))
-        assert library.team is not None
         plan = _plan(library, op, operands, settings)
         if not plan.steps or not all(library.returns(ENTRIES[op], out) for out in plan.results):
             return None
-        return Program(plan, library.team, library).function()
+        return Program(plan, team_of(library), library).function()
     except Unavailable:
         return None
 
@@ -73,33 +69,43 @@ def _parameters(op: str) -> tuple[list[str], list[str]]:
     return parameters, [name for name in parameters if name in getattr(ab, op).operands]
 
 
-def _load(library: Library[Array], op: str) -> None:
-    """Import Numba and the operation's planner, and make the library's team."""
+def team_of(library: Library[Array]) -> Team:
+    """The library's team. The first call imports Numba."""
+    return library.team or with_numba(lambda: _new_team(library))
+
+
+def _new_team(library: Library[Array]) -> Team:
     import numba
 
     if numba.config.DISABLE_JIT:
         raise RuntimeError("NUMBA_DISABLE_JIT is set")
-    module = importlib.import_module(f"._ops.{ENTRIES[op].module}", __package__)
     if library.team is None:
         library.team = library.new_team()
         # glibc keeps freed memory only up to twice the largest block that it has seen. With
         # less, each layer's results are faulted in anew, which is a fifth of a prefill's time.
         np.empty(16 << 20, np.uint8)
-    _planners[op] = getattr(module, f"plan_{op}")
+    return library.team
+
+
+@functools.cache
+def planner(op: str) -> Callable[..., None]:
+    """Import an operation's planner. Ask for a team first."""
+    module = with_numba(lambda: importlib.import_module(f"._ops.{ENTRIES[op].module}", __package__))
+    return getattr(module, f"plan_{op}")
 
 
 def _plan(
     library: Library[Array], op: str, operands: dict[str, Array | None], settings: dict[str, object]
 ) -> Plan:
+    team = team_of(library)
     from ._plan import Plan
 
-    assert library.team is not None
-    plan = Plan(library.team.machine, library.team.cores, len(operands))
+    plan = Plan(team.machine, team.cores, len(operands))
     layouts = dict.fromkeys(operands)
     for slot, (name, x) in enumerate(operands.items()):
         if x is not None:
             layout, readable = library.layout(slot, x)
             layouts[name] = layout if readable else plan.copy(layout)
     if plan.machine.float16 or all(x.dtype != "float16" for x in layouts.values() if x):
-        _planners[op](plan, **layouts, **settings)
+        planner(op)(plan, **layouts, **settings)
     return plan

@@ -57,7 +57,9 @@ class Program(Generic[Array]):
         plan = self.plan
         if status == NEEDS_WORKERS:
             status = self.launch(arrays)
-        if status > 0 and plan.repair:
+        if status > 0:
+            if not plan.repair:  # a bad index, which the next in line reports
+                return NotImplemented
             try:
                 # Another thread may replace the attribute while this one runs the frames.
                 repair = self._repair = self._repair or Program(

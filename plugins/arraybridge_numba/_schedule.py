@@ -54,6 +54,7 @@ OPENMP_RESUMES = 6  # the time, in nanoseconds, until which that one is avoided
 PARALLEL, THREAD_NUMBER, CLOCK, VISIT = 7, 8, 9, 10  # its C functions: OpenMP's, and `_visit`
 WORKED = 11  # the nanoseconds that its caller spent on tasks
 FRAME, TABLE, MEMORY, WORKING = 16, 17, 18, 19  # the launch in hand, and how many threads it has
+PITCH = 20  # the bytes of its memory that each thread has
 DONE, FLAG = 32, 33
 HEADER_BYTES = 48 * 8
 
@@ -85,7 +86,7 @@ def _work(team: int, number: int, awaited: bool) -> None:
         left = atomic_add(queue, LEFT, -1) if atomic_load(queue, LEFT) > 0 else 0
         if left > 0:
             frame = words(header[FRAME])
-            scratch = header[MEMORY] + number * frame[SCRATCH]
+            scratch = header[MEMORY] + number * header[PITCH]
             task = (header[FRAME], header[TABLE], words(queue)[END] - left, scratch)
             flag |= call_task(frame[FUNCTION], task)
             done += 1
@@ -164,7 +165,9 @@ def _deal(team: int, first: int, count: int, threads: int) -> None:
 
 
 @_inner
-def _run(address: int, team: int, limit: int, table: int, memory: int, threads: int) -> int:
+def run_frame(
+    address: int, team: int, limit: int, table: int, memory: int, pitch: int, threads: int
+) -> int:
     """Run a frame's tasks, on ``threads`` threads if the team is free, and return the status."""
     frame, header = words(address), words(team)
     first, count = frame[FIRST], frame[LAST] - frame[FIRST]
@@ -180,7 +183,7 @@ def _run(address: int, team: int, limit: int, table: int, memory: int, threads: 
         return flag
     state = words(chosen)
     state[FRAME], state[TABLE], state[MEMORY], state[WORKING] = address, table, memory, threads
-    state[DONE], state[FLAG] = 0, 0
+    state[PITCH], state[DONE], state[FLAG] = pitch, 0, 0
     _deal(chosen, first, count, threads)
     if chosen == team:
         _work(team, 0, True)
@@ -198,26 +201,40 @@ def _run(address: int, team: int, limit: int, table: int, memory: int, threads: 
     return flag
 
 
-def _launch(address: int, team: int, limit: int, given: int) -> int:
-    """Run a frame on the operands in the table ``given``, with up to ``limit`` threads."""
-    frame, header = words(address), words(team)
-    threads = min(frame[THREADS], limit, header[CORES])
+@_inner
+def allowed_threads(team: int, wanted: int) -> int:
+    header = words(team)
+    threads = min(wanted, header[CORES])
     if threads > 1 and header[THREAD_COUNT]:
         threads = max(min(threads, call_count(header[THREAD_COUNT], ())), 1)
+    return threads
+
+
+@_inner
+def given_address(team: int, given: int, slot: int) -> int:
+    """Read an address from the table that Python gave."""
+    entry, none = words(given)[slot], words(team)[NONE]
+    if none:
+        return ABSENT if entry == none else words(entry)[_DATA]
+    return entry
+
+
+def _launch(address: int, team: int, limit: int, given: int) -> int:
+    """Run a frame on the operands in the table ``given``, with up to ``limit`` threads."""
+    frame = words(address)
+    threads = allowed_threads(team, min(frame[THREADS], limit))
     table = malloc(8 * frame[SLOTS] + 128 + threads * frame[SCRATCH])
     if not table:
         return OUT_OF_MEMORY
     status = 0
     for slot in range(frame[SLOTS]):
-        entry = words(given)[slot]
-        if header[NONE]:
-            entry = ABSENT if entry == header[NONE] else words(entry)[_DATA]
+        entry = given_address(team, given, slot)
         if not entry:
             status = NULL_OPERAND
         words(table)[slot] = entry
     if not status:
         memory = (table + 8 * frame[SLOTS] + 127) & -128
-        status = _run(address, team, limit, table, memory, threads)
+        status = run_frame(address, team, limit, table, memory, frame[SCRATCH], threads)
     free(table)
     return status
 

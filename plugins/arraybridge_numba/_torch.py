@@ -8,7 +8,9 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 import arraybridge as ab
@@ -29,7 +31,7 @@ _CONTENT = bytes.__basicsize__ - 1  # where the content of a bytes object starts
 
 
 class Torch(Library[Tensor]):
-    target = "torch:cpu"
+    target, plugin, wide_factors = "torch:cpu", "torch", True
 
     def tracing(self) -> bool:
         return torch.compiler.is_dynamo_compiling()
@@ -67,13 +69,26 @@ class Torch(Library[Tensor]):
         usable = hasattr(runtime, "GOMP_parallel") and os.getpid() == _FIRST_PROCESS
         return Team(openmp=runtime if usable else None)
 
-    def launch(
-        self, program: Program[Tensor], frame: int, arrays: tuple[Tensor | None, ...]
-    ) -> int:
-        team = program.team
+    def over(self, memory: NDArray[np.uint8], layout: Layout) -> Tensor:
+        values = torch.from_numpy(memory).view(getattr(torch, layout.dtype))
+        return values.as_strided(layout.shape, layout.strides)
+
+    def address(self, x: Tensor) -> int:
+        return x.data_ptr()
+
+    def begin(self, written: Sequence[Tensor]) -> bool:
+        if torch.is_inference_mode_enabled():
+            written = [x for x in written if not x.is_inference()]
+        elif any(map(Tensor.is_inference, written)):
+            return False
+        # Autograd must hear of the change, in case it saved one of these.
+        torch.autograd.graph.increment_version(written)
+        return True
+
+    def table(self, arrays: tuple[Tensor | None, ...]) -> tuple[int, int, object]:
         addresses = [ABSENT if x is None else x.data_ptr() for x in arrays]
         table = struct.pack(f"{len(arrays)}q", *addresses)
-        return team.launch(frame, team.address, torch.get_num_threads(), id(table) + _CONTENT)
+        return id(table) + _CONTENT, torch.get_num_threads(), table
 
     def single_launch(self, program: Program[Tensor]) -> Callable[..., Result[Tensor]]:
         (frame,), (result,) = program.frames, program.plan.results

@@ -47,21 +47,23 @@ __version__ = "0.1.0"
 __all__ = [
     "Array", "Backend", "BackendSpec", "BatchNorm", "Conv", "Embedding", "ExpertLinear",
     "FileFormatError", "Graph", "GroupNorm", "KVCache", "Kernel", "LayerNorm", "Linear", "LoRA",
-    "Module", "Namespace", "Operation", "Parts", "Program", "QuantizedEmbedding",
+    "Module", "Namespace", "Node", "Operation", "Parts", "Program", "QuantizedEmbedding",
     "QuantizedExpertLinear", "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError",
-    "TraceError", "assert_shape", "attention", "avg_pool", "backend_of", "batch_norm", "beside",
-    "blank", "broadcast_shapes", "compile", "conv", "cross_entropy", "crosscheck", "embedding",
-    "expert_linear", "explain", "fill", "gelu", "group_norm", "hookimpl", "is_array", "layer_norm",
-    "linear", "load", "log_softmax", "matmul", "max_pool", "merge_heads", "namespace", "operation",
-    "parameter", "portable", "profile", "quantize", "quantized_linear", "quiet", "record", "relu",
-    "rms_norm", "rope", "save", "sigmoid", "silu", "softmax", "split_heads", "summary",
-    "synchronize", "target_of", "targets", "to", "top_k", "use_plugin",
+    "TraceError", "Value", "assert_shape", "attention", "avg_pool", "backend_of", "batch_norm",
+    "beside", "blank", "broadcast_shapes", "compile", "conv", "cross_entropy", "crosscheck",
+    "embedding", "expert_linear", "explain", "fill", "gelu", "group_norm", "hookimpl", "is_array",
+    "layer_norm", "linear", "load", "log_softmax", "matmul", "max_pool", "merge_heads", "namespace",
+    "operation", "parameter", "portable", "profile", "quantize", "quantized_linear", "quiet",
+    "record", "relu", "rms_norm", "rope", "save", "sigmoid", "silu", "softmax", "split_heads",
+    "summary", "synchronize", "target_of", "targets", "to", "top_k", "use_plugin",
 ]  # fmt: skip
 
 # What these import for files and tables would double the time to import.
 _TOOLS = {
     "compile": "._trace.compile",
     "Graph": "._trace.graph",
+    "Node": "._trace.graph",
+    "Value": "._trace.graph",
     "Program": "._trace.program",
     "TraceError": "._trace.graph",
     "load": "._layers.checkpoint",
@@ -80,7 +82,7 @@ if TYPE_CHECKING:
     from ._measure.profile import profile
     from ._measure.summary import summary
     from ._trace.compile import compile
-    from ._trace.graph import Graph, TraceError
+    from ._trace.graph import Graph, Node, TraceError, Value
     from ._trace.program import Program
     from ._verify.crosscheck.crosscheck import crosscheck
     from ._verify.recordings.record import record

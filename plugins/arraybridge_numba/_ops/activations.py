@@ -43,7 +43,7 @@ def _relu(x: Value) -> Value:
     return select(x <= 0, 0, x)
 
 
-_FUNCTIONS = {
+ACTIVATIONS = {
     "silu": _silu,
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
@@ -61,7 +61,7 @@ def activation(job: ActivationJob, task: Value) -> None:
         start = maximum(first, origin)
         x, out = job.x + job.x_runs(run) + (start - origin), job.out + start
         for span in sweep(minimum(last, origin + job.run) - start, job.lanes, 4):
-            out[span] = _FUNCTIONS[job.function](x[span])
+            out[span] = ACTIVATIONS[job.function](x[span])
 
 
 def _plan(plan: Plan, x: Layout, function: str) -> None:

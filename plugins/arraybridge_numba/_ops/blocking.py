@@ -8,13 +8,13 @@ import numpy as np
 
 from .._job import Kernel, Scratch
 from .._layout import Axes, Layout
-from .._plan import Plan, ceil_div, round_up
+from .._plan import Plan, Repack, ceil_div, round_up
 from . import nibbles
 from .blocks import ProductJob
 from .dots import DotsJob, Method, dot_products
-from .gemm import GemmJob, packed_products
+from .gemm import GemmJob, pack_whole, packed_products
 from .streams import ROUND, StreamsJob, streamed_products
-from .tiles import tile_height
+from .tiles import LINE, tile_height
 from .weights import group_size
 
 FEW_ROWS = 16  # the most that take turns at the weights; for more, packing them is faster
@@ -152,7 +152,8 @@ class Product:
         )
         self.add(streamed_products, job)
 
-    def add_gemm(self, *, by_column: bool) -> None:
+    def add_gemm(self, *, by_column: bool, frozen: bool = False) -> None:
+        """With ``frozen``, the weights are packed once and not by each task."""
         machine, real = self.plan.machine, self.x.real
 
         def work(vectors: int) -> float:
@@ -161,10 +162,12 @@ class Product:
 
         vectors = min((3, 2), key=work)
         height, width = tile_height(machine, vectors), vectors * self.lanes
+        if frozen:
+            height = _even(self.m, height)
         size = np.dtype(real).itemsize
         depth = _even(self.k, _DEPTH_BYTES // size, 64 if self.scales else 16)
         most = min(max(_PACKED_VECTORS // (depth * vectors), 1), 16)
-        if not by_column and self.m <= 64 and self.k <= 16384:
+        if not (by_column or frozen) and self.m <= 64 and self.k <= 16384:
             # With few rows it pays to read the weights in long runs, and keep the sums waiting.
             depth, most = _even(self.k, 64, 16), 2048 // (width * size)
         rows, panels = _even(self.m, _MOST_PACKED_ROWS, height), ceil_div(self.n, width)
@@ -179,14 +182,24 @@ class Product:
                 rows = round_up(ceil_div(self.m, down), height)
         columns = ceil_div(panels, across) * width
         tiles = ceil_div(rows, height) * (columns // width)
+        packed = None
+        if frozen:
+            shape = ceil_div(self.k, depth), panels, depth, width
+            packed = self.plan.buffer(shape, self.weight.dtype)
+            self.plan.repacks.append(Repack(self.weight, packed, pack_whole))
+        # All of a block's tiles share the prefetching of the next block, a little at each input.
+        advance = ceil_div(width * self.weight.itemsize, ceil_div(rows, height))
         job = GemmJob(
             **vars(self.job(height, rows, columns, self.n)),
             vectors=vectors,
-            by_column=by_column,
+            by_column=by_column and not frozen,
+            packed=packed,
+            packed_columns=panels * width,
+            lines=ceil_div(advance, LINE) if frozen else 0,
             depth=depth,
-            pace=ceil_div(columns if by_column else depth, tiles),
+            pace=advance if frozen else ceil_div(columns if by_column else depth, tiles),
             pitch=columns,
-            panels=Scratch(real, depth * columns),
+            panels=Scratch(real, 0 if frozen else depth * columns),
             inputs=Scratch(real, height * depth),
             sums=Scratch(real, (rows if depth < self.k else height) * columns),
         )

@@ -9,8 +9,14 @@ from .blocking import FEW_ROWS, Product
 # Up to so many rows, reading the weights in place beats packing them.
 _FEW_STREAMED_ROWS = 12  # where the weights of one input are contiguous
 _FEW_QUANTIZED_ROWS = 8  # where each turn at the weights has to widen them again
+_FEW_FROZEN_ROWS = 4  # where packing takes no time, but still a second copy
 _FEW_COLUMNS = 4  # so few outputs would leave most of a packed panel empty
 _FEW_RESULTS = 8  # fewer do not fill one tile
+
+
+def _repays_packing(product: Product) -> bool:
+    wide = product.n >= 4 * product.lanes
+    return wide and product.m > _FEW_FROZEN_ROWS and product.k >= product.lanes
 
 
 def _plan_product(
@@ -21,7 +27,9 @@ def _plan_product(
     by_column = weight.unit(-2) and (k > 1 or not weight.unit(-1))
     step = weight.strides[-1 if by_column else -2]
     product = Product(plan, out, x, weight, weight.axes(slice(-2)), m, k, n, step, bias)
-    if by_column and k >= 4 * product.lanes and (m <= FEW_ROWS or n <= _FEW_COLUMNS):
+    if weight.slot in plan.frozen and product.matrices.size == 1 and _repays_packing(product):
+        product.add_gemm(by_column=by_column, frozen=True)
+    elif by_column and k >= 4 * product.lanes and (m <= FEW_ROWS or n <= _FEW_COLUMNS):
         product.add_dots()
     elif not by_column and m <= _FEW_STREAMED_ROWS:
         product.add_streams()

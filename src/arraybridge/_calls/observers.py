@@ -59,6 +59,8 @@ _here: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 _thread = threading.local()  # not a context variable, which a kernel that calls `quiet` would lose
 _inside = ContextVar("inside", default=False)  # but only this reaches a library's worker threads
 _bodies_only = ContextVar("bodies_only", default=False)
+explanation: ContextVar[dict[str, None] | None] = ContextVar("explanation", default=None)
+"""The lines that `explain` has so far."""
 
 
 @contextmanager
@@ -130,6 +132,10 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
         lines[f"{call.op} on {call.target}: {call.kernel}"] = None
         return result
 
-    with observe(note):
-        function(*args, **kwargs)
+    token = explanation.set(lines)
+    try:
+        with observe(note):
+            function(*args, **kwargs)
+    finally:
+        explanation.reset(token)
     return "\n".join(lines) or "no arraybridge operation ran"

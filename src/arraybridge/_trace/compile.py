@@ -1,7 +1,8 @@
 """Compile a function or a model, on whichever target its arrays lie."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from .._backends import loading
 from .._backends.backend import Backend
@@ -79,6 +80,7 @@ class _State:
         self.entries: list[_Entry] = []
         self.snapshots: dict[int, Snapshot] = {}
         self.ignored: Ignored = {}
+        self.shared: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
     def call(self, things: tuple[Any, ...]) -> Any:
         function, args, kwargs = things
@@ -149,7 +151,7 @@ class _State:
 
     def _first(self, library: Library, reading: Reading, key: list[object]) -> Any:
         call, ignored = self._call(library, reading, None), len(self.ignored)
-        program = Program(library, call, self.ignored, freeze=self.freeze)
+        program = Program(library, call, self.ignored, self.shared if self.freeze else None)
         try:
             entry = _Entry(key, program, library.backend.jit(program))
         except TraceError:

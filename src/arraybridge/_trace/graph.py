@@ -1,10 +1,22 @@
 """What a traced function did: its operations and the standard's functions, in order."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
+from .._backends.registry import library_of
+from .._calls.observers import explanation, observed, watching
 from .._calls.operation import Operation
+from .._calls.plan import Candidate, Plan
 
 
 class TraceError(TypeError):
@@ -69,6 +81,8 @@ class Node:
     mutates: Value | None = None
     location: str = ""
     layer: str = ""
+    plugins: frozenset[str] = frozenset()
+    """Those that have a kernel for its operation on the graph's target."""
 
     @property
     def operation(self) -> Operation[..., Any] | None:
@@ -88,6 +102,20 @@ class Node:
             )
         return found
 
+    def show(
+        self, arrays: Mapping[Value, Any], plugin: str, kernel: Callable[[], tuple[Any, ...]]
+    ) -> tuple[Any, ...]:
+        """As `run`, for an operation that a runner computes itself: observers see the call, with
+        ``kernel`` as the plugin's kernel that takes it."""
+        assert self.operation is not None
+        args, kwargs = mapped((self.args, self.kwargs), Value, arrays.__getitem__)
+        operands, settings, _ = self.operation.split(*args, **kwargs)
+        library = library_of(next(x for x in operands if x is not None))
+        plan, single = Plan(self.operation, library, operands, settings), len(self.results) == 1
+        own = Candidate(plugin, lambda *_: kernel()[0] if single else kernel())
+        plan.candidates = [own, *[other for other in plan.candidates if other.plugin != plugin]]
+        return tuple(leaves(observed(plan, operands)))
+
 
 @dataclass(eq=False)
 class Graph:
@@ -101,9 +129,22 @@ class Graph:
     """Arrays that never change. No node writes to one, and none is an output."""
     frozen: set[Value] = field(default_factory=set)
     """The inputs whose values are the same in every call, and so may be repacked or folded."""
+    shared: MutableMapping[Hashable, Any] = field(default_factory=WeakValueDictionary)
+    """Where a runner may note what it makes of frozen inputs, for the function's other graphs. It
+    holds its values weakly."""
     plain: bool = True
     """Whether its arrays lie in the host's memory, and the values tell all that alias each other
     and the nodes all that they write to. Inputs may overlap each other all the same."""
+
+    @property
+    def observed(self) -> bool:
+        """Whether a runner must now pass each operation to `Node.show` or `Node.run`."""
+        return bool(watching)
+
+    def explain(self, lines: Callable[[], Iterable[str]]) -> None:
+        """Tell `explain`, if it is at work, how a runner runs this graph."""
+        if (told := explanation.get()) is not None:
+            told.update(dict.fromkeys(lines()))
 
     def run(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         """Call each node in turn."""

@@ -1,7 +1,7 @@
 """One compiled form of a function: for one combination of shapes, dtypes and settings."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -33,7 +33,14 @@ class Call(NamedTuple):
 class Program:
     """A function on its way to being compiled. `Backend.jit` chooses one of three ways."""
 
-    def __init__(self, library: Library, call: Call, ignored: Ignored, *, freeze: bool) -> None:
+    def __init__(
+        self,
+        library: Library,
+        call: Call,
+        ignored: Ignored,
+        frozen: MutableMapping[Hashable, Any] | None,
+    ) -> None:
+        """``frozen`` is None, or under ``freeze=True`` the function's `Graph.shared`."""
         self.arrays = self._inputs(call)
         """The first call's arrays, until it is compiled."""
         self.donated: list[int] = []
@@ -48,7 +55,7 @@ class Program:
         self.direct: Callable[..., Any] | None = None
         self._replaces = True
         """Whether a call destroys the caches' buffers and returns new ones."""
-        self._library, self._ignored, self._freeze = library, ignored, freeze
+        self._library, self._ignored, self._frozen = library, ignored, frozen
         self._thread = threading.local()
         self._thread.call = call
         self._build: Build
@@ -86,7 +93,8 @@ class Program:
                 graph = tracer.finish(self._flat(inputs))
         except NotReplayable:
             return None
-        if self._freeze:
+        if self._frozen is not None:
+            graph.shared = self._frozen
             written = {node.mutates.root for node in graph.nodes if node.mutates}
             weights = zip(graph.inputs, call.weights, strict=False)
             graph.frozen = {value for value, weight in weights if weight} - written

@@ -110,6 +110,9 @@ class Tracer:
             _check_static(name, args, kwargs)
         node = Node(name, function, *mapped((args, kwargs), StandIn, lambda x: x._value))
         node.location, node.layer = location(), self.layers.innermost()
+        if node.operation:
+            kernels = self.library.kernels.get(name, ())
+            node.plugins = frozenset([k.plugin for k in kernels if k.serves(self.graph.target)])
         in_place = name in ("__setitem__", "write_at") or (
             name.startswith("__i") and name != "__invert__"
         )

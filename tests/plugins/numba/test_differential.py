@@ -154,6 +154,12 @@ class Draw:
         scale = self.pick(width**-0.5, -0.3, 2.0)
         return (q, k, v), {"mask": mask, "causal": self.pick(False, True), "scale": scale}
 
+    def embedding(self):
+        rows, width = self.shape(2)
+        ids = self.rng.integers(0, min(rows, 128), self.shape(self.pick(1, 2), 300))
+        ids = ids.astype(self.pick(np.int64, np.int32, np.uint8))
+        return (self.arranged(ids), self.floats(rows, width)), {}
+
     def rows(self):
         rows, k, n = self.shape(3, 1_000_000)
         return self.floats(*self.pick([], [1], [rows], [rows], [2, rows]), k), k, n

@@ -1,0 +1,1 @@
+"""Running a traced graph on the kernels, with no Python between them."""
