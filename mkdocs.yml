@@ -7,6 +7,7 @@ nav:
   - Jobs:
       - write-a-model.md
       - images-and-speech.md
+      - language-models.md
       - add-an-operation.md
       - add-a-device.md
       - track-speed.md

@@ -1,21 +1,37 @@
-"""Continue one or more prompts with a Llama or GPT-2 model, on any target."""
+"""Continue one or more prompts with a language model, on any target."""
 
 import argparse
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tokenizers.decoders import DecodeStream
 
 import arraybridge as ab
+import chat
+import gemma
 import gpt2
 import llama
+import qwen
 from hub import end_tokens, read_config, read_tokenizer
 
-FAMILIES = {"llama": llama, "gpt2": gpt2}
+FAMILIES = {kind: x for x in (llama, qwen, gemma) for kind in x.DEFAULTS} | {"gpt2": gpt2}
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def load(model: str | Path, target: str = "numpy", *, dtype: Any = None) -> Any:
+    """Load a checkpoint of any family, from a folder or the hub."""
+    kind = read_config(model, model_type=[*FAMILIES]).get("model_type", "llama")
+    return FAMILIES[kind].load(model, target, dtype=dtype)
+
+
+def step(model: Any, tokens: Any, caches: list[ab.KVCache], keep: Any) -> Any:
+    """The logits (batch, vocab) for what follows these tokens, and the next caches."""
+    hidden, caches = model.hidden(tokens, caches, keep)
+    return model.lm_head(hidden[:, -1, :]), caches
 
 
 def generate(model: Any, ids: Any, new_tokens: int, **options: Any) -> Any:
@@ -52,8 +68,8 @@ def stream(
     keep = None if real.all() else ab.to(real, target)
     caches, ended = model.caches(seq + new_tokens - 1), np.zeros(len(prompts), bool)
     for _ in range(new_tokens):
-        hidden, caches = model.hidden(ab.to(tokens, target), caches, keep)
-        logits = ab.to(model.lm_head(hidden[:, -1, :]), "numpy", dtype="float32")
+        logits, caches = step(model, ab.to(tokens, target), caches, keep)
+        logits = ab.to(logits, "numpy", dtype="float32")
         chosen = np.where(ended, tokens[:, -1], sample(logits, temperature, top_k, top_p, rng))
         yield chosen
         if end is not None and (ended := np.isin(chosen, end)).all():
@@ -106,6 +122,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--model", default=DEFAULT_MODEL, help="a folder, or a name on the hub")
     add("--target", default="numpy", help="see: arraybridge targets")
+    add("--chat", action="store_true", help="answer each prompt, by the model's chat template")
     add("--tokens", type=int, default=64, help="the most new tokens")
     add("--bits", type=int, choices=[8, 4], help="quantize the weights")
     add("--temperature", type=float, default=0.0, help="0 is greedy")
@@ -119,28 +136,31 @@ def parse_arguments() -> argparse.Namespace:
 
 def main(arguments: argparse.Namespace) -> int:
     ab.backend_of(arguments.target)  # a wrong target should not wait for a download
-    config = read_config(arguments.model, model_type=[*FAMILIES])
+    read_config(arguments.model, model_type=[*FAMILIES])  # nor should a wrong model
     tokenizer = read_tokenizer(arguments.model)
-    model = FAMILIES[config.get("model_type", "llama")].load(arguments.model, arguments.target)
+    if arguments.chat:
+        prompts = [chat.encode(arguments.model, tokenizer, text) for text in arguments.prompts]
+    else:
+        prompts = [tokenizer.encode(text).ids for text in arguments.prompts]
+    model = load(arguments.model, arguments.target)
     if arguments.bits:
         model = ab.quantize(model, arguments.bits)
-    prompts = [tokenizer.encode(prompt).ids for prompt in arguments.prompts]
     options = {name: vars(arguments)[name] for name in ("temperature", "top_k", "top_p", "seed")}
     options["end"] = end_tokens(arguments.model)
 
     print("Warming up; the first run on a machine compiles the kernels.", file=sys.stderr)
     kernels = ab.explain(generate, model, prompts, min(arguments.tokens, 2))
     decoder, steps, times = DecodeStream(prompts[0], skip_special_tokens=True), [], []
-    print(arguments.prompts[0], end="", flush=True)
+    print("" if arguments.chat else arguments.prompts[0], end="", flush=True)
     for tokens in stream(model, prompts, arguments.tokens, **options):
         print(decoder.step(tokenizer, int(tokens[0])) or "", end="", flush=True)
         steps.append(tokens.tolist())
         times.append(time.perf_counter())
     print()
     for row, prompt in enumerate(prompts[1:], 1):
-        new = [step[row] for step in steps]
+        new = [tokens[row] for tokens in steps]
         last = next((i for i, token in enumerate(new) if token in options["end"]), len(new))
-        print(f"\n{tokenizer.decode(prompt + new[: last + 1])}")
+        print(f"\n{tokenizer.decode(([] if arguments.chat else prompt) + new[: last + 1])}")
     if len(times) > 1:
         rate = (len(times) - 1) * len(prompts) / (times[-1] - times[0])
         print(f"\n{len(times)} tokens on {home_of(model)}, {rate:.1f} tokens/s")

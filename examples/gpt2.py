@@ -88,11 +88,9 @@ def load(model: str | Path, target: str = "numpy", *, dtype: Any = None) -> GPT2
     honoured = {"activation_function": [*IS_TANH_GELU], "add_cross_attention": [False]}
     with ab.blank():
         gpt2 = GPT2(read_config(model, *sizes.split(), model_type=["gpt2"], **honoured))
-    stored = ab.load(weights_folder(model), target, dtype="auto" if dtype is None else dtype)
-    masks = (".attn.bias", ".attn.masked_bias")
-    weights = {
-        n.removeprefix("transformer."): w for n, w in stored.items() if not n.endswith(masks)
-    }
-    if "lm_head.weight" in weights:  # the one weight that is stored (out, in)
+    weights = ab.load(weights_folder(model), target, dtype="auto" if dtype is None else dtype)
+    if "lm_head.weight" in weights and weights["lm_head.weight"].shape == gpt2.wte.weight.shape:
+        # transformers stores this one weight as (out, in).
         weights["lm_head.weight"] = weights["lm_head.weight"].T
-    return ab.fill(gpt2, weights, layout="in_out")
+    names = {"transformer": "", "attn.bias": None, "attn.masked_bias": None}  # those are masks
+    return ab.fill(gpt2, weights, layout="in_out", rename=names)

@@ -1,7 +1,6 @@
 """Sentence embeddings with sentence-transformers/all-MiniLM-L6-v2, a BERT, on any target."""
 
 import argparse
-import re
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,12 @@ LONGEST = 256
 
 WORDS = "embeddings.word_embeddings.weight"
 OUR_NAMES = {
-    r"^encoder\.|^embeddings\.|attention\.self\.|_embeddings": "",
-    r"attention\.output\.": "mixed.",
-    r"intermediate\.dense": "inner",
-    "LayerNorm": "norm",
-    "gamma$": "weight",  # the names in checkpoints that came from TensorFlow
-    "beta$": "bias",
-}
+    "encoder": "", "embeddings": "", "attention.self": "", "attention.output": "mixed",
+    "intermediate.dense": "inner", "LayerNorm": "norm", "word_embeddings": "word",
+    "position_embeddings": "position", "token_type_embeddings": "token_type",
+    "position_ids": None, "token_type_ids": None,
+    "gamma": "weight", "beta": "bias",  # the names in checkpoints that came from TensorFlow
+}  # fmt: skip
 
 
 class Residual(ab.Module):
@@ -79,14 +77,8 @@ def load(model: str | Path = DEFAULT_MODEL, target: str = "numpy", *, dtype: Any
     # A checkpoint may hold the encoder under a prefix, beside a head for some task.
     prefix = next((n.removesuffix(WORDS) for n in weights if n.endswith(WORDS)), "")
     parts = (f"{prefix}embeddings.", f"{prefix}encoder.")
-    weights = {
-        name.removeprefix(prefix): array
-        for name, array in weights.items()
-        if name.startswith(parts) and not name.endswith("_ids")
-    }
-    for theirs, ours in OUR_NAMES.items():
-        weights = {re.sub(theirs, ours, name): array for name, array in weights.items()}
-    return ab.fill(encoder, weights, layout="out_in")
+    weights = {n.removeprefix(prefix): x for n, x in weights.items() if n.startswith(parts)}
+    return ab.fill(encoder, weights, layout="out_in", rename=OUR_NAMES)
 
 
 def tokenize(sentences: list[str], model: str | Path = DEFAULT_MODEL) -> tuple[Any, Any]:

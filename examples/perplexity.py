@@ -1,28 +1,37 @@
-"""Measure what quantization costs: a Llama's perplexity on a text, at each width."""
+"""Measure what quantization costs: a language model's perplexity on a text, at each width."""
 
 import argparse
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import arraybridge as ab
-import llama
-from generate import DEFAULT_MODEL
+from generate import DEFAULT_MODEL, load
 from hub import read_tokenizer
 
 WINDOW = 512
 
 
-def perplexity(model: Any, ids: list[int]) -> float:
-    """Over windows that do not overlap; the first token of each is not predicted."""
-    surprises = []
+def predictions(model: Any, ids: list[int]) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """For each window, log probabilities and the tokens that they predict: all but its first."""
     for start in range(0, len(ids) - 1, WINDOW):
         window = ids[start : start + WINDOW]
-        chances = ab.to(ab.log_softmax(model([window[:-1]])), "numpy")
-        surprises += (-chances[0, np.arange(len(window) - 1), window[1:]]).tolist()
-    return math.exp(math.fsum(surprises) / len(surprises))
+        yield ab.to(ab.log_softmax(model([window[:-1]])), "numpy")[0], window[1:]
+
+
+def perplexity(model: Any, ids: list[int]) -> float:
+    chances = [x[np.arange(len(tokens)), tokens] for x, tokens in predictions(model, ids)]
+    return math.exp(-np.concatenate(chances).mean(dtype=np.float64))
+
+
+def divergence(original: Any, model: Any, ids: list[int]) -> float:
+    """The mean KL divergence of a model's predictions from the original's, in nats."""
+    pairs = zip(predictions(original, ids), predictions(model, ids), strict=True)
+    each = [(np.exp(p) * (p - q)).sum(-1) for (p, _), (q, _) in pairs]
+    return float(np.concatenate(each).mean(dtype=np.float64))
 
 
 def main() -> None:
@@ -41,11 +50,13 @@ def main() -> None:
     ids = read_tokenizer(arguments.model).encode(text[text.index(arguments.start) :]).ids
     if len(ids := ids[: arguments.tokens]) < 2:
         parser.error("the text must have at least two tokens")
-    model = llama.load(arguments.model)
+    model = load(arguments.model)
     for bits in (None, 8, 4):
         version = ab.quantize(model, bits) if bits else model
         size, score = ab.summary(version).bytes / 1e6, perplexity(version, ids)
-        print(f"{f'{bits} bits' if bits else 'as loaded':>9}: {size:4.0f} MB, {score:.3f}")
+        name = f"{bits} bits" if bits else "as loaded"
+        loss = f", KL divergence {divergence(model, version, ids):.4f}" if bits else ""
+        print(f"{name:>9}: {size:5.1f} MB, perplexity {score:.3f}{loss}")
 
 
 if __name__ == "__main__":

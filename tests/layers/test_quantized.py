@@ -74,3 +74,10 @@ def test_quantized_experts_give_nan_for_a_bad_index_under_a_compiler():
     got = jax.jit(lambda f, *args: f(*args))(*ab.to((layer, x, np.array([2, 4])), "jax:cpu"))
     np.testing.assert_allclose(got[0], layer(x[:1], [2])[0], atol=1e-5)
     assert np.isnan(got[1]).all()
+
+
+def test_crosscheck_takes_four_bits_to_a_target_without_bfloat16():
+    layer = ab.quantize(ab.Linear(40, 3, 0), 4)
+    report = ab.crosscheck(layer, np.ones((1, 40), np.float32), targets=["numpy", "python"])
+    assert report.ok
+    assert "not checked" not in str(report)

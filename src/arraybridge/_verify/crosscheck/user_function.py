@@ -18,8 +18,9 @@ from ..._base.blank import Blank
 from ..._base.dtypes import FLOATS
 from ..._base.types import Array
 from ..._layers.module import Module
+from ..._layers.narrowing import at_least
 from ..._layers.to import holds_numbers
-from ..._layers.tree import KEEP, inventory, map_arrays, rebuild, walk
+from ..._layers.tree import KEEP, inventory, map_arrays, rebuild, state_names, walk
 from ..._trace import call_site
 from .findings import sample
 
@@ -44,7 +45,8 @@ class UserFunction:
         arrays = inventory(self.parts).arrays
         if blank := next((name for name, x in arrays.items() if isinstance(x, Blank)), None):
             raise TypeError(f"crosscheck: {blank} is blank; give it values with arraybridge.fill")
-        self.floats = {dtype_of(x) for x in arrays.values()} & {*FLOATS}
+        self.state = state_names(self.parts)  # its dtype says nothing of the arithmetic
+        self.floats = {dtype_of(x) for n, x in arrays.items() if n not in self.state} & {*FLOATS}
         lists = [node for _, node in walk((args, keywords)) if type(node) in (int, float, bool)]
         sizes = [math.prod(n for n in x.shape if isinstance(n, int)) for x in arrays.values()]
         self.values = sum(sizes) + len(lists)
@@ -83,6 +85,8 @@ class UserFunction:
                 x = move(x, place)
                 if self.floats and dtype_of(x) in FLOATS:  # a list takes the arrays' dtype
                     x = move(x, place, max(self.floats, key=FLOATS.index))
+            if path in self.state and (wider := at_least(dtype_of(x), None, place)):
+                x = move(x, place, wider)
             library = library_of(x)
             if change and dtype_of(x) in FLOATS:
                 return from_host(change(to_host(x), id(x) in owned), place, copy=True)
