@@ -16,6 +16,7 @@ from .depthwise import add_depthwise
 from .regions import Cut, Windows, even_sizes
 from .staging import Region, WindowsJob, list_moves, stage
 from .tiles import copy_row, multiply, tile_height, zeros
+from .transposes import channels_first
 
 _VECTORS = 3  # across a register tile
 _STAGED_VECTORS = 4096  # about a quarter of the second cache, which grows with the vectors
@@ -201,6 +202,7 @@ def plan_conv(
     dilation: Sizes,
     groups: int,
 ) -> None:
+    x = channels_first(plan, x)
     weight = weight if weight.axes(slice(1, None)).stride == 1 else plan.copy(weight)
     bias, settings = plan.packed(bias), (weight.shape[2:], stride, padding, dilation)
     inputs, outputs = weight.shape[1], weight.shape[0] // groups

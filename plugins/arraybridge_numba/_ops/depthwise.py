@@ -17,9 +17,8 @@ from .._layout import Layout
 from .._plan import Plan, ceil_div, round_up
 from .._simd import Pointer, Span, Value, Variable, constant, loop, maximum, minimum, select, when
 from .boxes import box, cut_boxes
-from .images import Axis, spatial_axes, three_axes
+from .images import Axis, spanned, spatial_axes, three_axes
 from .tiles import LINE
-from .transposes import channels_first
 
 Kind = Literal["max", "mean", "conv"]
 
@@ -86,11 +85,6 @@ def combine(kind: Kind, total: Value, term: Value) -> Value:
     return select(term.equals(term), maximum(term, total), term) if kind == "max" else total + term
 
 
-def _loaded(width: int, stride: int) -> int:
-    """How many values are read for so many outputs. A mask has two lanes at least."""
-    return max(width * stride, 2)
-
-
 def _apply_block(
     job: DepthwiseJob, tile: _Tile, first: Sequence[Value], totals: Sequence[Variable]
 ) -> None:
@@ -100,7 +94,7 @@ def _apply_block(
         at + tap * axis.dilation
         for at, tap, axis in zip(tile.corner, first, tile.axes, strict=True)
     )
-    rows, loaded = select((layer >= 0) & (layer < z.size), y.size, 0), _loaded(width, across)
+    rows, loaded = select((layer >= 0) & (layer < z.size), y.size, 0), spanned(width, across)
     left, right = (minimum(maximum(n - column, 0), _FAR).to("int32") for n in (0, x.size))
     start = tile.channel * job.weight_step + (first[0] * y.taps + first[1]) * x.taps + first[2]
     # By row of the input, and by place of a vector in it: the sums that use it, and how.
@@ -166,7 +160,7 @@ def _write_tile(
     (z, y, x), (_, row, column), (height, width) = axes, place, job.tile
     image = job.x + item * job.x_item + channel * job.x_channel
     corner = [at * axis.stride - axis.padding for at, axis in zip(place, axes, strict=True)]
-    end = corner[2] + (x.taps - 1) * x.dilation + _loaded(width, job.stride[1])
+    end = corner[2] + (x.taps - 1) * x.dilation + spanned(width, job.stride[1])
     inside = (corner[2] >= 0) & (end <= x.size)
     # A tile reads down the rows, which the processor does not foresee. So the tiles of one band
     # share out the fetching of the next.
@@ -229,7 +223,6 @@ def add_depthwise(
     if max(axis.reach for axis in given) >= _FAR // 2:
         return
     out = plan.result((*x.shape[:2], *(axis.outputs for axis in given)), x.dtype)
-    x = channels_first(plan, x)
     if three_axes(spatial_axes(x, *settings))[2].step != 1:
         x = plan.copy(x)
     deep, down, across = axes = three_axes(spatial_axes(x, *settings))
@@ -243,7 +236,7 @@ def add_depthwise(
     sizes = (*x.shape[:2], deep.outputs, *tiles)
     boxes, tasks = cut_boxes(plan, sizes, cost)
     ragged = deep.padding or down.padding or down.outputs % height
-    blanks = round_up(across.reach + _loaded(width, stride), lanes) if ragged else 0
+    blanks = round_up(across.reach + spanned(width, stride), lanes) if ragged else 0
     job = DepthwiseJob(
         real=x.real,
         kind=kind,

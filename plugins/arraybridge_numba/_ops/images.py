@@ -28,6 +28,14 @@ class Axis(NamedTuple):
         return self == Axis(self.size, self.step)
 
 
+def spanned(count: int, step: int) -> int:
+    """How many values to load for ``count`` that are ``step`` apart.
+
+    It is a power of two, as LLVM splits any other masked load into single values.
+    """
+    return max(1 << (count * step - 1).bit_length(), 2)
+
+
 def spatial_axes(x: Layout, *settings: Sequence[int]) -> list[Axis]:
     """The settings are the window's size, stride, padding and, if it has one, dilation."""
     steps = [step if size > 1 else 1 for size, step in zip(x.shape, x.strides, strict=True)]

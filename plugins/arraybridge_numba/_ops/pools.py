@@ -1,62 +1,80 @@
-"""max_pool and avg_pool."""
+"""max_pool and avg_pool. Vectors lie along a wide window, and across narrow ones."""
 
 from functools import partial
 
 from .._job import Int, Job, Memory, Offsets
 from .._kernels import Sizes
-from .._layout import Layout
+from .._layout import Axes, Layout
 from .._plan import Plan, ceil_div
-from .._simd import Value, Variable, constant, fold, loop, minimum, sweep
+from .._simd import Value, Variable, constant, fold, loop, minimum, sweep, when
 from .depthwise import ROUND, Kind, add_depthwise, combine, neutral
+from .images import spatial_axes
 from .transposes import channels_first
 
-_VECTOR, _IMAGE = 0.3, 3  # nanoseconds to read a vector, and to finish an image
+_WIDE = 16  # values side by side in a window, and between one window and the next
+_VECTOR, _WINDOW = 0.5, 4  # nanoseconds to read a vector, and to finish a window
 
 
-class WholeJob(Job):
+class WideJob(Job):
     kind: Kind
+    single: bool  # whether a window is one run, of one round at most
     x: Memory
-    x_images: Offsets
+    x_windows: Offsets
+    x_runs: Offsets  # within a window
     out: Memory
-    size: Int  # of an image
+    runs: Int
+    run: Int  # values that lie side by side
     count: Int
     batch: Int
 
 
-def whole_images(job: WholeJob, task: Value) -> None:
-    """Pool each channel to one value, with vectors along the window."""
+def wide_windows(job: WideJob, task: Value) -> None:
     fill, join = neutral(job.kind), partial(combine, job.kind)
-    for image in loop(task * job.batch, minimum((task + 1) * job.batch, job.count)):
-        x, result = job.x + job.x_images(image), Variable(fill)
-        for first in loop(0, job.size, ROUND):
-            total = Variable(constant(fill, job.real, job.lanes))
-            for span in sweep(minimum(ROUND, job.size - first), job.lanes, 4):
-                total.set(join(total, fold(span.keep((x + first)[span], fill), job.lanes, join)))
-            result.set(join(result, fold(total, 1, join).to("float64")))
-        job.out[image] = result * (1 / job.size.to("float64")) if job.kind == "mean" else result
+    start, share = constant(fill, job.real, job.lanes), 1 / (job.runs * job.run).to(job.real)
+    for window in loop(task * job.batch, minimum((task + 1) * job.batch, job.count)):
+        corner, pending = job.x + job.x_windows(window), Variable(0)
+        total, earlier = Variable(start), Variable(start)
+        for run in loop(0, 1 if job.single else job.runs):
+            for first in loop(0, 1 if job.single else job.run, ROUND):
+                x = corner if job.single else corner + job.x_runs(run) + first
+                for span in sweep(minimum(ROUND, job.run - first), job.lanes, 4):
+                    total.set(join(total, fold(span.keep(x[span], fill), job.lanes, join)))
+                    pending.add(1)
+                with when(pending >= ROUND, likely=False):
+                    earlier.set(join(earlier, total))
+                    total.set(start)
+                    pending.set(0)
+        result = fold(join(earlier, total), 1, join)
+        job.out[window] = result * share if job.kind == "mean" else result
 
 
 def _plan(kind: Kind, plan: Plan, x: Layout, size: Sizes, *, stride: Sizes, padding: Sizes) -> None:
-    images, places = x.axes([0, 1]), x.axes(slice(2, None))
-    if size != places.shape or any(padding):
+    x = channels_first(plan, x)
+    axes, window = spatial_axes(x, size, stride, padding), Axes(size, x.strides[2:])
+    *outer, (run, step) = window.merged()
+    apart = axes[-1].outputs == 1 or stride[-1] >= _WIDE
+    whole = size == x.shape[2:]
+    if any(padding) or step != 1 or not (whole or (apart and run >= _WIDE)):
         add_depthwise(plan, kind, x, (size, stride, padding))
         return
-    out = plan.result((*images.shape, *(1 for _ in size)), x.dtype)
-    x = channels_first(plan, x)
-    x = x if x.axes(slice(2, None)).stride == 1 else plan.copy(x)
-    cost = _IMAGE + places.size * _VECTOR / plan.machine.lanes(x.real)
-    batch = plan.batch(images.size, cost)
-    job = WholeJob(
+    out = plan.result((*x.shape[:2], *(axis.outputs for axis in axes)), x.dtype)
+    runs = Axes(tuple(n for n, _ in outer), tuple(step for _, step in outer))
+    cost = _WINDOW + runs.size * ceil_div(run, plan.machine.lanes(x.real)) * _VECTOR
+    batch = plan.batch(out.size, cost)
+    job = WideJob(
         real=x.real,
         kind=kind,
+        single=not outer and run <= ROUND,
         x=x,
-        x_images=x.axes([0, 1]),
+        x_windows=Axes(out.shape, (*x.strides[:2], *(axis.stride * axis.step for axis in axes))),
+        x_runs=runs,
         out=out,
-        size=places.size,
-        count=images.size,
+        runs=runs.size,
+        run=run,
+        count=out.size,
         batch=batch,
     )
-    plan.add(whole_images, job, ceil_div(images.size, batch), images.size * cost)
+    plan.add(wide_windows, job, ceil_div(out.size, batch), out.size * cost)
 
 
 plan_max_pool, plan_avg_pool = partial(_plan, "max"), partial(_plan, "mean")

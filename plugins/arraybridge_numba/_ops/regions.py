@@ -10,13 +10,14 @@ import numpy as np
 from .._job import Scratch
 from .._layout import Axes, Layout
 from .._plan import Plan, ceil_div, round_up
-from .images import Axis, spatial_axes, three_axes
+from .images import Axis, spanned, spatial_axes, three_axes
 from .staging import WindowsJob
-from .transposes import channels_first
+
+_LONGEST_STEP = 8  # values further apart are staged one by one
 
 # Nanoseconds, as in a plan.
 _LISTING = 3  # of one move
-_MOVE = {1: 0.5, 2: 0.8, 4: 1.5, 0: 5}  # by the step
+_LOAD = 0.45  # of each vector that a move spans
 _TASK = 300
 _STRAGGLER = 0.1  # of a task: what threads lose by not finishing together
 
@@ -72,7 +73,6 @@ class Windows:
     @classmethod
     def of(cls, plan: Plan, x: Layout, channels: int, *settings: Sequence[int]) -> "Windows":
         """Ask for the result. The settings are the size, stride, padding and dilation."""
-        x = channels_first(plan, x)
         axes = spatial_axes(x, *settings)
         out = plan.result((x.shape[0], channels, *(axis.outputs for axis in axes)), x.dtype)
         return cls(plan, x, out, three_axes(axes))
@@ -88,7 +88,7 @@ class Windows:
     @property
     def step(self) -> int:
         step = self.axes[2].step * self.axes[2].stride
-        return step if step in _MOVE else 0
+        return step if 0 < step <= _LONGEST_STEP else 0
 
     def cuts(self, most: int, multiple: int) -> Iterator[Cut]:
         """Offer regions of up to about ``most`` outputs: parts of a row, rows, or images."""
@@ -123,7 +123,7 @@ class Windows:
         return Cut(images, rows, columns, shifted, regions, views, pitch, moves, joined)
 
     def staging_cost(self, cut: Cut, channels: int) -> float:
-        return _TASK + cut.moves * (_LISTING + channels * _MOVE[self.step])
+        return _TASK + cut.moves * (_LISTING + channels * _LOAD * (self.step or 10))
 
     def duration(self, tasks: int, cost: float) -> float:
         """How long the threads take over tasks that cost so much each."""
@@ -171,6 +171,6 @@ class Windows:
             places=np.add.outer(starts, views * cut.view_pitch + shifts).ravel(),
             taps=self.taps,
             moves=Scratch("int64", 2 * cut.moves),
-            masks=Scratch(f"int{8 * max(self.step, 1)}", cut.moves * self.lanes),
+            masks=Scratch("bool", cut.moves * spanned(self.lanes, max(self.step, 1))),
             staged=Scratch(self.x.real, channels * cut.channel_pitch + self.lanes),
         )

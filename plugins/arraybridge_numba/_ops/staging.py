@@ -25,12 +25,13 @@ from .._simd import (
     shuffle,
     when,
 )
+from .images import spanned
 
 
 class WindowsJob(Job):
     """Everything has three axes here. An image is one layer of one item of the batch."""
 
-    step: int  # between the values of x that neighbours read: 1, 2 or 4, or 0 for any other
+    step: int  # between the values of x that neighbours read: or 0 if it is long or backwards
     x: Memory
     x_item: Int
     x_channel: Int
@@ -57,7 +58,7 @@ class WindowsJob(Job):
     places: Memory  # for each staged channel and tap: where its inputs start
     taps: Int
     moves: Memory  # pairs of a source and a target
-    masks: Memory  # each move's lanes that are not padding, as wide in bytes as the step
+    masks: Memory  # for each move: which of the values that it spans are wanted, and exist
     staged: Memory
 
 
@@ -106,6 +107,8 @@ def list_moves(job: WindowsJob, region: Region) -> Value:
     rows, columns = region.rows + job.more_rows, region.columns + job.more_columns
     joined = select(job.per_row > 0, rows, 1)
     per_row = job.per_row.to("float32")
+    gap, none = max(job.step, 1), constant(0, "bool", lanes)
+    spaced = [lanes if i % gap else min(i // gap, lanes) for i in range(spanned(lanes, gap))]
     for view in loop(0, job.views):
         y = region.row * strides[1] + job.origins[3 * view + 1]
         x = region.column * strides[2] + job.origins[3 * view + 2]
@@ -124,7 +127,7 @@ def list_moves(job: WindowsJob, region: Region) -> Value:
                     below = ((place.to("float32") + 0.5) * per_row).to("int32")
                     row, column = below + first.to("int32"), place - below * columns.to("int32")
                     real = (row >= top) & (row < end) & (column >= left) & (column < right)
-                    job.masks[Span(count * lanes, lanes)] = real
+                    job.masks[Span(count * len(spaced), len(spaced))] = shuffle(spaced, real, none)
                     job.moves[2 * count] = source + at * strides[2] * steps[2]
                     job.moves[2 * count + 1] = target + at
                     count.add(1)
@@ -133,8 +136,8 @@ def list_moves(job: WindowsJob, region: Region) -> Value:
 
 def stage(job: WindowsJob, moves: Value, first: Value, channels: Value) -> None:
     """Make the listed moves for some channels of x."""
-    lanes, masks = job.lanes, job.masks.view("bool")
-    step, wide = job.axes[7] * job.axes[8], lanes * max(job.step, 1)
+    lanes, masks = job.lanes, job.masks
+    step, wide = job.axes[7] * job.axes[8], spanned(lanes, max(job.step, 1))
     for channel in loop(0, channels):
         x = job.x + (first + channel) * job.x_channel
         staged = job.staged + channel * job.channel_pitch
@@ -142,7 +145,7 @@ def stage(job: WindowsJob, moves: Value, first: Value, channels: Value) -> None:
             source, target = x + job.moves[2 * move], staged + job.moves[2 * move + 1]
             if job.step:
                 values = source.where(masks[Span(move * wide, wide)])
-                target[Span(0, lanes)] = shuffle(range(0, wide, job.step), values)
+                target[Span(0, lanes)] = shuffle(range(0, lanes * job.step, job.step), values)
             else:
                 target[Span(0, lanes)] = constant(0, job.real)
                 for lane in range(lanes):

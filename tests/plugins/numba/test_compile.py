@@ -11,6 +11,7 @@ import arraybridge as ab
 from arraybridge_numba import _cache, _compile
 from arraybridge_numba._layout import dense
 from arraybridge_numba._ops.attention import plan_attention
+from arraybridge_numba._ops.conv import plan_conv
 from arraybridge_numba._ops.products import plan_linear
 from arraybridge_numba._ops.softmax import plan_softmax
 from arraybridge_numba._plan import Plan
@@ -22,7 +23,14 @@ TARGETS = [
     ("aarch64-unknown-linux-gnu", "neoverse-n1", Machine("arm", 16, 32, True), "fmla"),
 ]
 Q = dense(0, (2, 3, 64), "float32")
+IMAGE, STRIDED = dense(0, (1, 4, 40, 40), "float32"), {"stride": (2, 2), "padding": (1, 1)}
 PLANNERS = {
+    "conv": lambda plan: plan_conv(
+        plan, IMAGE, dense(1, (9, 4, 3, 3), "float32"), None, **STRIDED, dilation=(1, 1), groups=1
+    ),
+    "depthwise conv": lambda plan: plan_conv(
+        plan, IMAGE, dense(1, (4, 1, 3, 3), "float32"), None, **STRIDED, dilation=(1, 1), groups=4
+    ),
     "softmax": lambda plan: plan_softmax(
         plan, dense(0, (9, 99), "float16"), -1, where=dense(1, (99,), "bool")
     ),

@@ -114,7 +114,7 @@ class Draw:
         x = self.floats(*self.shape(2 + (axes := self.pick(1, 2, 2, 3)), 20_000))
         if self.pick(False, False, False, True):
             return (x, x.shape[2:]), {"stride": x.shape[2:], "padding": (0,) * axes}
-        size = tuple(min(self.pick(1, 2, 3, 3, 7), n) for n in x.shape[2:])
+        size = tuple(min(self.pick(1, 2, 3, 3, 7, 17), n) for n in x.shape[2:])
         stride = self.pick(size, self.each_axis(axes, 1, 1, 2, 2, 3, 4))
         return (x, size), {"stride": stride, "padding": tuple(self.pick(0, n // 2) for n in size)}
 

@@ -56,11 +56,20 @@ def test_a_long_window_of_equal_terms_stays_accurate(outputs):
 
 
 @pytest.mark.parametrize("op", ["max_pool", "avg_pool"])
-@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 2, 1), (2, 2, 0), (45, 45, 0)])
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(3, 2, 1), (2, 2, 0), (45, 45, 0), (17, 20, 0)]
+)
 def test_nan_reaches_its_own_windows_only(op, size, stride, padding):
     x = draw(2, 9, 45, 45) - 5
     x[0, ::2, ::7, ::5] = np.nan
     check(op, x, (size, size), stride=(stride, stride), padding=(padding, padding))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [((1, 1, 40_000), (40_000,)), ((1, 1, 40_000, 2), (40_000, 1))]
+)
+def test_a_large_mean_of_equal_terms_stays_accurate(shape, size):
+    check("avg_pool", np.full(shape, 1.1, "f4"), size, stride=size, padding=(0,) * len(size))
 
 
 @pytest.mark.parametrize("shape", [(3, 2100), (2, 18, 5, 7), (1, 6, 150, 151)])
