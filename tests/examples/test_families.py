@@ -96,6 +96,21 @@ def test_logits_and_tokens_past_the_window_are_those_of_transformers(tmp_path, n
         assert ab.to(generate.generate(model, PROMPTS, 8), "numpy").tolist() == tokens
 
 
+@pytest.mark.parametrize("name", ["qwen3_moe", "gemma2", "gemma3_text"])
+def test_each_step_after_left_padding_has_the_logits_of_transformers(tmp_path, name):
+    """A random Gemma soon repeats one token, which would hide a fault from greedy decoding."""
+    reference, ids = checkpoint(tmp_path, name), np.random.default_rng(0).integers(60, size=(2, 16))
+    expected = (
+        reference(torch.tensor(ids[:1])).logits[0],
+        reference(torch.tensor(ids[1:, 3:])).logits[0],
+    )
+    model, keep = generate.load(tmp_path), np.arange(4) >= np.array([[0], [3]])
+    logits, caches = generate.step(model, ids[:, :4], model.caches(16), keep)
+    for at in range(4, 16):
+        np.testing.assert_allclose(logits, [expected[0][at - 1], expected[1][at - 4]], atol=1e-3)
+        logits, caches = generate.step(model, ids[:, at : at + 1], caches, None)
+
+
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3_moe", "gemma2"])
 def test_transformers_reads_a_model_that_was_tuned_here(tmp_path, name):
     before = checkpoint(tmp_path, name)
