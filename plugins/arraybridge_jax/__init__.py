@@ -18,6 +18,6 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend != "jax":
         return {}
-    from . import attention, cache, images
+    from . import attention, choices, cache, images
 
-    return attention.KERNELS | cache.KERNELS | images.KERNELS
+    return attention.KERNELS | choices.KERNELS | cache.KERNELS | images.KERNELS

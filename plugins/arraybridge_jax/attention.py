@@ -20,39 +20,54 @@ _SCORES_AT_ONCE = 1 << 21
 """Bounds a block's memory: 8 MiB in float32."""
 _FEWEST_QUERIES = 64
 """A thinner block would spend its time reading the keys."""
+_MOST_UNDER_A_WINDOW = 256
+"""A block of queries reads this many keys more than the window holds."""
 
 
 def prepare(
-    q: Array, k: Array, v: Array, *, mask: Array | None, causal: bool, scale: float
-) -> Callable[..., Array]:
+    q: Array, k: Array, v: Array, *, mask: Array | None, causal: bool, scale: float,
+    bias: Array | None, window: int | None, softcap: float | None,
+) -> Callable[..., Array]:  # fmt: skip
     """Decline a call that is one block, or whose sizes are symbols."""
-    queries, scores_each = q.shape[-2], math.prod(q.shape[:-2]) * k.shape[-2]
-    if not isinstance(scores_each * queries, int):
+    heads, queries, keys = math.prod(q.shape[:-2]), q.shape[-2], k.shape[-2]
+    if not isinstance(heads * keys * queries, int):
         return NotImplemented
-    blocks = -(-queries // max(_SCORES_AT_ONCE // scores_each, _FEWEST_QUERIES))
+    step = max(_SCORES_AT_ONCE // (heads * min(keys, window or keys)), _FEWEST_QUERIES)
+    blocks = -(-queries // (min(step, _MOST_UNDER_A_WINDOW) if window else step))
     if blocks == 1:
         return NotImplemented
-    return partial(_compiled, causal=causal, scale=scale, blocks=blocks)
+    return partial(
+        _compiled, causal=causal, scale=scale, window=window, softcap=softcap, blocks=blocks
+    )
 
 
 def _in_blocks(
-    q: Array, k: Array, v: Array, mask: Array | None, *, causal: bool, scale: float, blocks: int
-) -> Array:
+    q: Array, k: Array, v: Array, mask: Array | None, bias: Array | None, *,
+    causal: bool, scale: float, window: int | None, softcap: float | None, blocks: int,
+) -> Array:  # fmt: skip
     """Run the portable body on one block of queries after another."""
     queries, keys = q.shape[-2], k.shape[-2]
     step = -(-queries // blocks)
+    reach = min(keys, step + window - 1) if window else keys
+
+    def part(x: Array, start: Array, size: int, axis: int) -> Array:
+        return x if x.shape[axis] in (1, size) else lax.dynamic_slice_in_dim(x, start, size, axis)
 
     @jax.checkpoint
     def block(start: Array) -> Array:
-        visible = mask
-        if mask is not None and mask.shape[-2] != 1:
-            visible = lax.dynamic_slice_in_dim(mask, start, step, axis=-2)
+        first = jnp.maximum(start + step + keys - queries - reach, 0)
+        visible, added = (
+            x if x is None else part(part(x, start, step, -2), first, reach, -1)
+            for x in (mask, bias)
+        )
         if causal:
-            last = jnp.arange(step)[:, None] + (start + keys - queries)
-            earlier = jnp.arange(keys) <= last
+            age = jnp.arange(step)[:, None] + (start + keys - queries - first) - jnp.arange(reach)
+            earlier = (age >= 0) & (age < window) if window else age >= 0
             visible = earlier if visible is None else visible & earlier
-        rows = lax.dynamic_slice_in_dim(q, start, step, axis=-2)
-        return ab.portable(ab.attention, rows, k, v, mask=visible, causal=False, scale=scale)
+        rows, near = part(q, start, step, -2), [part(x, first, reach, -2) for x in (k, v)]
+        return ab.portable(
+            ab.attention, rows, *near, mask=visible, scale=scale, bias=added, softcap=softcap
+        )
 
     def write(number: Array, result: Array) -> Array:
         start = jnp.minimum(number * step, queries - step)  # the last block overlaps

@@ -145,14 +145,17 @@ def conv(
 
 
 @_entry("rope", 3 * WIDE_HEAD, LARGE)
-def rope(x: Shaped, positions: Shaped, *, base: float, interleaved: bool) -> bool:
+def rope(
+    x: Shaped, positions: Shaped, *, base: float, interleaved: bool, frequencies: Shaped | None
+) -> bool:
     return _size(x) >= (LARGE if x.shape[-1] < WIDE_HEAD else 3 * WIDE_HEAD)
 
 
 @_entry("attention", WIDE_ROW, LARGE, product=True)
 def attention(
-    q: Shaped, k: Shaped, v: Shaped, *, mask: Shaped | None, causal: bool, scale: float
-) -> bool:
+    q: Shaped, k: Shaped, v: Shaped, *, mask: Shaped | None, causal: bool, scale: float,
+    bias: Shaped | None, window: int | None, softcap: float | None,
+) -> bool:  # fmt: skip
     return (q.shape[-1] >= WIDE_HEAD and _size(q) >= WIDE_ROW) or _size(q) + _size(k) >= LARGE
 
 
@@ -172,6 +175,21 @@ def linear(x: Shaped, weight: Shaped, bias: Shaped | None) -> bool:
 def matmul(a: Shaped, b: Shaped) -> bool:
     columns = b.shape[-1] if len(b.shape) > 1 else 1
     return _size(b) >= LARGE_WEIGHT or _size(a) * columns >= LARGE_PRODUCT
+
+
+@_entry("experts", LARGE_WEIGHT, narrow_weights=True, product=True)
+def expert_linear(x: Shaped, weights: Shaped, experts: Shaped) -> bool:
+    return _size(x) * weights.shape[2] >= LARGE_WEIGHT
+
+
+@_entry("top_k", WIDE_ROW)
+def top_k(x: Shaped, k: int) -> bool:
+    return _size(x) >= WIDE_ROW
+
+
+@_entry("cross_entropy", WIDE_ROW)
+def cross_entropy(logits: Shaped, labels: Shaped, *, where: Shaped | None) -> bool:
+    return _size(logits) >= WIDE_ROW
 
 
 @_entry("products", LARGE, 2 * LARGE, product=True)

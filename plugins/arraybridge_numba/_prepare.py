@@ -29,6 +29,7 @@ def kernels(library: Library[Array]) -> dict[str, ab.Kernel]:
             thresholds=entry.thresholds,
             targets={library.target},
             narrow_weights=entry.narrow_weights,
+            checks_indices=True,  # by declining
         )
         for op, entry in ENTRIES.items()
     }
@@ -50,7 +51,7 @@ def prepare(
     """Plan and compile a call of any size. Return a function of its operands, or None."""
     parameters, names = _parameters(op)
     settings = dict(zip(parameters, args, strict=False)) | kwargs
-    operands = {name: settings.pop(name) for name in names}
+    operands = {name: settings.pop(name, None) for name in names}
     if not library.takes(ENTRIES[op], [x for x in operands.values() if x is not None]):
         return None
     try:

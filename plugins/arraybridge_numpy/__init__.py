@@ -2,7 +2,7 @@
 
 import arraybridge as ab
 
-from . import products, rope, rows
+from . import products, rope, rows, top_k
 from .backend import NumpyBackend
 
 
@@ -13,4 +13,5 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 
 @ab.hookimpl(trylast=True)
 def arraybridge_kernels(backend: str) -> dict[str, object]:
-    return {**products.KERNELS, **rope.KERNELS, **rows.KERNELS} if backend == "numpy" else {}
+    modules = (products, rope, rows, top_k) if backend == "numpy" else ()
+    return {op: kernel for module in modules for op, kernel in module.KERNELS.items()}

@@ -42,13 +42,16 @@ def _prepare_product(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = Non
 
 @in_full_precision
 def attention(
-    q: np.ndarray, k: np.ndarray, v: np.ndarray, *, mask: Any, causal: bool, scale: float
-) -> Any:
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, *, mask: Any, causal: bool, scale: float,
+    bias: np.ndarray | None = None,
+) -> Any:  # fmt: skip
     queries, keys = q.shape[-2], k.shape[-2]
     if q.size // q.shape[-1] * keys > _SCORES_AT_ONCE:
         return NotImplemented
     scores = (q * scale).reshape(*k.shape[:-2], -1, q.shape[-1]) @ k.mT
     rows = scores.reshape(*q.shape[:-1], keys)
+    if bias is not None:
+        rows += bias
     if mask is not None:
         np.copyto(rows, -np.inf, where=~mask)
     if causal and queries > 1:
@@ -60,7 +63,7 @@ def attention(
     # A query that sees nothing, and a hidden NaN, both show as a result that is not finite.
     if np.isfinite(result).all():
         return result
-    return ab.portable("attention", q, k, v, mask=mask, causal=causal, scale=scale)
+    return ab.portable("attention", q, k, v, mask=mask, causal=causal, scale=scale, bias=bias)
 
 
 _PRODUCT = ab.Kernel(prepare=_prepare_product)

@@ -26,7 +26,7 @@ def arraybridge_constant(function: Callable[..., object]) -> None:
 def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend != "torch":
         return {}
-    from . import attention, elementwise, images, norms, products, softmax
+    from . import attention, choices, elementwise, images, norms, products, softmax
 
-    modules = (attention, elementwise, images, norms, products, softmax)
+    modules = (attention, choices, elementwise, images, norms, products, softmax)
     return {op: kernel for module in modules for op, kernel in module.KERNELS.items()}

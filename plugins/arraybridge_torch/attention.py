@@ -5,7 +5,7 @@ inputs are made harmless first.
 """
 
 import math
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -24,6 +24,7 @@ from .modes import (
     widened,
     without_autocast,
 )
+from .window import in_windows
 
 _MASK_AT_ONCE = 1 << 22
 _FEWEST_QUERIES = 256
@@ -31,15 +32,26 @@ _FEWEST_QUERIES = 256
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, *, mask: Tensor | None, causal: bool, scale: float
-) -> Tensor:
+    q: Tensor, k: Tensor, v: Tensor, *, mask: Tensor | None, causal: bool, scale: float,
+    bias: Tensor | None = None, window: int | None = None, softcap: float | None = None,
+) -> Tensor:  # fmt: skip
+    def run(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if window is None:
+            return _attention(q, k, v, mask, bias, causal, scale, softcap)
+        attend = partial(_attention, causal=False, scale=scale, softcap=softcap)
+        return in_windows(attend, q, k, v, mask, bias, window)
+
+    if window is not None and k.shape[-2] - q.shape[-2] >= window:
+        first = k.shape[-2] - q.shape[-2] - window + 1  # nobody sees the keys before it
+        k, v = k[..., first:, :], v[..., first:, :]
+        mask, bias = [x if x is None or x.shape[-1] == 1 else x[..., first:] for x in (mask, bias)]
     if (narrow := autocast_dtype(q)) is not None:
         with without_autocast(q):
-            return _attention(q.to(narrow), k.to(narrow), v.to(narrow), mask, causal, scale)
+            return run(q.to(narrow), k.to(narrow), v.to(narrow))
     # In half precision the fused kernels round each probability before they use it.
     if q.dtype.itemsize > 2 or _only_half_kernels(q):
-        return _attention(q, k, v, mask, causal, scale)
-    return _attention(widened(q), widened(k), widened(v), mask, causal, scale).to(q.dtype)
+        return run(q, k, v)
+    return run(widened(q), widened(k), widened(v)).to(q.dtype)
 
 
 def _only_half_kernels(q: Tensor) -> bool:
@@ -48,23 +60,38 @@ def _only_half_kernels(q: Tensor) -> bool:
 
 
 def _attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float
-) -> Tensor:
-    if transformed():  # the fused kernels have no rules for most transforms
-        return ab.portable("attention", q, k, v, mask=mask, causal=causal, scale=scale)
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None,
+    causal: bool, scale: float, softcap: float | None,
+) -> Tensor:  # fmt: skip
+    portable = partial(
+        ab.portable, "attention", mask=mask, causal=causal, scale=scale, bias=bias, softcap=softcap
+    )
+    # The fused kernels have no rules for most transforms, no soft cap, and no gradient of a bias.
+    if transformed() or softcap is not None:
+        return portable(q, k, v)
+    terms = mask
+    if bias is not None:
+        if needs_gradient(q, k, v, bias) or (q.dtype.itemsize == 2 and bias.dtype != q.dtype):
+            return portable(q, k, v)
+        terms = bias.to(q.dtype) if mask is None else _hidden(bias.to(q.dtype), mask)
     result = None
     if scale > 1e-30:  # they scale the -inf of a hidden score
-        result = (_aligned if q.ndim == 4 else _any_rank)(q, k, v, mask, causal, scale)
+        result = (_aligned if q.ndim == 4 else _any_rank)(q, k, v, terms, causal, scale)
     if result is None:
         values = q.detach(), k.detach(), v.detach()
         inputs = values if readable(q) else (q, k, v)  # an exported graph drops `Gradient`
-        result = ab.portable("attention", *inputs, mask=mask, causal=causal, scale=scale)
+        result = portable(*inputs)
     if not needs_gradient(q, k, v):
         return result
     if is_dynamo_compiling() and not is_exporting():
         # A compiled graph cannot pass over the fused backward pass, or take one tensor twice.
         result, k, v = result.detach(), k.view_as(k), v.view_as(v)
     return Gradient.apply(result, q, k, v, mask, causal, scale)
+
+
+def _hidden(mask: Tensor, visible: Tensor) -> Tensor:
+    """From here on a mask is boolean, or else a bias in which -inf hides a key."""
+    return mask & visible if mask.dtype is torch.bool else torch.where(visible, mask, -math.inf)
 
 
 def _any_rank(
@@ -102,7 +129,7 @@ def _aligned(
         last = torch.arange(start, stop, device=q.device)[:, None] + (keys - queries)
         visible = (torch.arange(seen, device=q.device) <= last)[None, None]
         if mask is not None:
-            visible = visible & mask[:, :, start:stop, :seen]
+            visible = _hidden(mask[:, :, start:stop, :seen], visible)
         return fused(q[:, :, start:stop], k[:, :, :seen], v[:, :, :seen], visible, False, scale)
 
     if queries * keys <= _MASK_AT_ONCE:
@@ -121,7 +148,9 @@ def _checked(
     width = max(q.shape[3], wanted)
     q, k, v = _as_rows(q, width), _as_rows(k, width), _as_rows(v, width)
     shown, hidden = _shown_and_hidden(q.dtype)
-    bias = None if mask is None else torch.where(mask, shown, hidden).contiguous()
+    bias = None
+    if mask is not None:
+        bias = (torch.where(mask, shown, hidden) if mask.dtype is torch.bool else mask).contiguous()
     result, totals = torch._scaled_dot_product_flash_attention_for_cpu(
         q, k, v, 0.0, causal, attn_mask=bias, scale=scale
     )
@@ -131,7 +160,9 @@ def _checked(
     # A query whose scores are all NaN or -inf can pass for one that sees nothing, whose total is
     # zero. The logarithm shows that, and any total that is not finite.
     if not math.isfinite(totals.abs().log_().sum().item()) and (
-        _huge(q, scale).any() or _huge(k, scale).any()
+        _huge(q, scale).any()
+        or _huge(k, scale).any()
+        or not (bias is None or bias.max() < math.inf)
     ):
         return None
     return result if width == wanted else result[..., :wanted]
@@ -163,6 +194,10 @@ def _shielded(
     """Take out the keys that could leak, and put NaN into the results of the queries they reach."""
     group = q.shape[1] // k.shape[1]
     spoiled, bad = _huge(q, scale), _huge(k, scale)
+    bias = None
+    if mask is not None and mask.dtype is not torch.bool:
+        spoiled = spoiled | ~(mask < math.inf).all(3, keepdim=True)
+        bias, mask = mask.nan_to_num(0.0, 0.0, 0.0), mask != -math.inf
     if causal or mask is not None:
         bad = bad | _huge(v)
         k, v = k.masked_fill(bad, 0.0), v.masked_fill(bad, 0.0)
@@ -183,7 +218,8 @@ def _shielded(
         q = q.reshape(q.shape[0], k.shape[1], -1, q.shape[3])
     elif group != 1:
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-    result = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale)
+    terms = mask if bias is None or mask is None else _hidden(bias, mask)
+    result = functional.scaled_dot_product_attention(q, k, v, terms, is_causal=causal, scale=scale)
     result = result.reshape(*spoiled.shape[:3], -1).masked_fill(spoiled, math.nan)
     return result if mask is None else result.masked_fill(blind, 0.0)
 

@@ -24,7 +24,7 @@ def _masked(x: Tensor, axis: Axis, where: Tensor, log: bool) -> Tensor:
     # A row with nothing visible is computed as zeros, so that no gradient meets a NaN.
     aligned = where[(None,) * (x.ndim - where.ndim)]
     fill = torch.where(aligned.any(axis, keepdim=True), -math.inf, 0.0).to(x.dtype)
-    return _hide(_plain(torch.where(where, x, fill), axis, log), where, log)
+    return _hide(unmasked(torch.where(where, x, fill), axis, log), where, log)
 
 
 def _hide(result: Tensor, where: Tensor, log: bool) -> Tensor:
@@ -32,7 +32,7 @@ def _hide(result: Tensor, where: Tensor, log: bool) -> Tensor:
 
 
 def _checked(x: Tensor, axis: int, where: Tensor, log: bool) -> Tensor:
-    result = _plain(torch.where(where, x, -math.inf), axis, log)
+    result = unmasked(torch.where(where, x, -math.inf), axis, log)
     # A row with nothing visible is NaN throughout, so one entry of each row tells.
     return _hide(result, where, log) if math.isnan(result.select(axis, 0).max()) else result
 
@@ -63,11 +63,11 @@ class _Masked(torch.autograd.Function):
         return fused(shown, result, context.axis, result.dtype), None, None, None
 
 
-def _plain(x: Tensor, axis: Axis, log: bool) -> Tensor:
+def unmasked(x: Tensor, axis: Axis, log: bool) -> Tensor:
     if isinstance(axis, tuple):
         last = tuple(range(-len(axis), 0))
         moved = x.movedim(axis, last)
-        return _plain(moved.flatten(last[0]), -1, log).reshape(moved.shape).movedim(last, axis)
+        return unmasked(moved.flatten(last[0]), -1, log).reshape(moved.shape).movedim(last, axis)
     dtype, short = x.dtype, _short(x, axis)
     fused = torch.log_softmax if log else torch.softmax
     if dtype not in HALVES:
@@ -75,7 +75,7 @@ def _plain(x: Tensor, axis: Axis, log: bool) -> Tensor:
     # The other half-precision kernels round their sums or their exponentials on the way.
     if short and (x.is_cuda or (x.is_cpu and axis == -1 and not log)):
         return fused(x, axis, dtype)  # autocast would widen the result
-    return _plain(widened(x), axis, log).to(dtype)
+    return unmasked(widened(x), axis, log).to(dtype)
 
 
 def _short(x: Tensor, axis: int) -> bool:
@@ -110,7 +110,9 @@ def _prepare(
     if where is None and axis == -1 and x.dtype not in HALVES and _short(x, -1):
         fused = torch.log_softmax if log else torch.softmax
         return lambda x, where: fused(x, -1)
-    return lambda x, where: _plain(x, axis, log) if where is None else _masked(x, axis, where, log)
+    return lambda x, where: (
+        unmasked(x, axis, log) if where is None else _masked(x, axis, where, log)
+    )
 
 
 KERNELS = {

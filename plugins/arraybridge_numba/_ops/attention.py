@@ -48,7 +48,7 @@ def _add_by_rows(plan: Plan, heads: int, cost: float, shared: AttentionJob, care
         tops=Scratch(real, batch),
         totals=Scratch("float64", batch),
         careful=careful,
-        shrink=0.5 ** fields["keys"].bit_length(),
+        shrink=0.5 ** fields["capacity"].bit_length(),
     )
     plan.add(attend_by_rows, job, heads * ceil_div(rows, batch), cost * 2)
 
@@ -82,23 +82,39 @@ def _add_by_tiles(plan: Plan, heads: int, cost: float, shared: AttentionJob) -> 
         queries=Scratch(real, batch * key_pitch),
         results=Scratch(real, batch * value_pitch),
         scores=Scratch(real, block * panel),
-        shown=Scratch(real, block * panel),
+        terms=Scratch(real, block * panel),
         tops=Scratch(real, batch),
         totals=Scratch("float64", batch),
     )
     plan.add(attend_by_tiles, job, heads * ceil_div(rows, batch), cost)
 
 
+def _by_score(plan: Plan, x: Layout | None, shape: tuple[int, ...]) -> Layout | None:
+    """A mask or a bias, with a contiguous value for each key."""
+    if x is not None and (x.shape[-1] < shape[-1] or not x.unit(-1)):
+        x = plan.copy(x, plan.buffer((*x.shape[:-1], shape[-1]), x.dtype))
+    return x and x.broadcast(shape)
+
+
 def plan_attention(
-    plan: Plan, q: Layout, k: Layout, v: Layout, *, mask: Layout | None, causal: bool, scale: float
+    plan: Plan,
+    q: Layout,
+    k: Layout,
+    v: Layout,
+    *,
+    mask: Layout | None,
+    causal: bool,
+    scale: float,
+    bias: Layout | None,
+    window: int | None = None,
+    softcap: float | None = None,
+    stop: Layout | None = None,
 ) -> None:
     out = _with_heads(plan.result((*q.shape[:-1], v.shape[-1]), q.dtype))
     q, k, v = (_with_heads(plan.packed(x)) for x in (q, k, v))
     (length, width), keys = q.shape[-2:], k.shape[-2]
-    if mask is not None:
-        if mask.shape[-1] < keys or not mask.unit(-1):
-            mask = plan.copy(mask, plan.buffer((*mask.shape[:-1], keys), "bool"))
-        mask = mask.broadcast((*q.shape[:-1], keys))
+    mask, bias = (_by_score(plan, x, (*q.shape[:-1], keys)) for x in (mask, bias))
+    seen = min(window or keys, keys)
     group, heads = q.shape[-3] // k.shape[-3], k.axes(slice(-2)).size
     job = AttentionJob(
         q=q,
@@ -111,19 +127,25 @@ def plan_attention(
         v_step=v.strides[-2],
         mask=mask,
         mask_rows=_rows(mask or q, group),
+        bias=bias,
+        bias_rows=_rows(bias or q, group),
         out=out,
         out_rows=_rows(out, group),
         rows=length * group,
         group=group,
-        keys=keys,
+        capacity=keys,
+        stop=stop,
         width=width,
         value_width=v.shape[-1],
-        reach=keys - length + 1 if causal else keys,
+        unseen=length - 1 if causal else 0,
+        window=seen if causal else keys + length,
+        capped=softcap is not None,
+        softcap=float(softcap or 0),
         scale=float(scale),
         real=q.real,
     )
     lanes = plan.machine.lanes(q.real)
-    cost = heads * length * group * (20 + keys * (width + v.shape[-1] + 16) / 5 / lanes)
+    cost = heads * length * group * (20 + seen * (width + v.shape[-1] + 16) / 5 / lanes)
     if length * group < lanes:
         _add_by_rows(plan, heads, cost, job, careful=False)
     else:

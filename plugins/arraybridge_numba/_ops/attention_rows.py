@@ -1,7 +1,7 @@
 """attention one query at a time, with vectors along the keys: for decoding, and for repairs."""
 
-import contextlib
 import math
+from contextlib import nullcontext
 
 from .._job import Float, Int, Memory
 from .._simd import (
@@ -15,12 +15,20 @@ from .._simd import (
     loop,
     maximum,
     minimum,
-    select,
     sums,
     sweep,
     when,
 )
-from .attention_job import AttentionJob, finite_or_nan, keys_seen, reciprocal, spoilt
+from .attention_job import (
+    AttentionJob,
+    Terms,
+    finished,
+    first_seen,
+    keys_seen,
+    reciprocal,
+    spoilt,
+    with_terms,
+)
 from .softmax import lowest
 from .tiles import copy_row, zeros
 
@@ -40,7 +48,7 @@ class ByRowsJob(AttentionJob):
     totals: Memory
 
 
-def _score(job: ByRowsJob, k: Pointer, mask: Pointer | None, count: Value) -> Value:
+def _score(job: ByRowsJob, k: Pointer, terms: Terms, count: Value) -> Value:
     """Score ``count`` keys against the query, and return the best score."""
     lanes = job.lanes
     top = Variable(lowest(job.real, lanes))
@@ -51,9 +59,8 @@ def _score(job: ByRowsJob, k: Pointer, mask: Pointer | None, count: Value) -> Va
             query = job.query[span.whole]
             for dot, key in zip(dots, keys, strict=True):
                 dot.add(query * key[span])
-        span = Span(first, lanes, count - first)
-        shown = span.live if mask is None else mask[span]
-        scores = select(shown, finite_or_nan(sums(dots) * job.scale.to(job.real)), -math.inf)
+        scores = finished(job, sums(dots) * job.scale.to(job.real))
+        scores = with_terms(scores, terms[Span(first, lanes, count - first)])
         job.scores[Span(first, lanes)] = scores
         top.set(maximum(scores, top))
     return fold(top, 1, maximum)
@@ -64,10 +71,10 @@ def _attend(
 ) -> None:
     """Take one block of keys into one query's running result."""
     lanes, index = job.lanes, head * job.rows + row
-    mask = job.mask and job.mask + job.mask_rows(index) + start
+    terms, skips = Terms(job, index, start), job.careful and (job.mask or job.bias)
     copy_row(job, job.q + job.q_rows(index), job.query, job.width)
     k = job.k + job.k_heads(head) + start * job.k_step
-    top = maximum(_score(job, k, mask, count), job.tops[slot])
+    top = maximum(_score(job, k, terms, count), job.tops[slot])
     fade, total = exp(job.tops[slot] - top), Variable(constant(0, job.real, lanes))
     for first in loop(0, count, lanes):
         weights = exp(job.scores[Span(first, lanes)] - top)
@@ -81,7 +88,7 @@ def _attend(
     for span in sweep(job.value_width, lanes, min(64 // lanes, 8)):
         part = Variable(constant(0, job.real, span.lanes))
         for key in loop(0, count):
-            with when(mask[key]) if job.careful and mask else contextlib.nullcontext():
+            with when(~terms[Span(key, 1)].equals(-math.inf)) if skips else nullcontext():
                 part.add(job.scores[key] * (v + key * job.v_step)[span])
         own = span.whole
         result[own] = result[own] * fade + part
@@ -102,9 +109,10 @@ def attend_by_rows(job: ByRowsJob, task: Value) -> None:
         job.tops[slot], job.totals[slot] = lowest(job.real), constant(0, "float64")
     for at in loop(0, rows * job.pitch, lanes):
         job.results[Span(at, lanes)] = constant(0, job.real)
-    for start in loop(0, keys_seen(job, first + rows - 1), KEYS_PER_ROW_BLOCK):
+    for block in loop(first_seen(job, first), keys_seen(job, first + rows - 1), KEYS_PER_ROW_BLOCK):
         for slot in loop(0, rows):
-            count = minimum(keys_seen(job, first + slot) - start, KEYS_PER_ROW_BLOCK)
+            start = maximum(first_seen(job, first + slot), block)
+            count = minimum(keys_seen(job, first + slot), block + KEYS_PER_ROW_BLOCK) - start
             with when((count > 0) & ((wanted >> slot & 1) > 0)):
                 _attend(job, head, first + slot, slot, start, count)
     check = Variable(constant(0, job.real, lanes))

@@ -23,7 +23,16 @@ from .._simd import (
     transpose,
     when,
 )
-from .attention_job import AttentionJob, finite_or_nan, keys_seen, reciprocal, spoilt
+from .attention_job import (
+    AttentionJob,
+    Terms,
+    finished,
+    first_seen,
+    keys_seen,
+    reciprocal,
+    spoilt,
+    with_terms,
+)
 from .softmax import lowest
 from .tiles import copy_row, multiply, panel_reader
 
@@ -42,7 +51,7 @@ class ByTilesJob(AttentionJob):
     queries: Memory
     results: Memory
     scores: Memory
-    shown: Memory  # the mask, laid out like the scores
+    terms: Memory  # of the mask and the bias, laid out like the scores
     tops: Memory
     totals: Memory
 
@@ -77,34 +86,45 @@ class _Panel:
         for at in loop(0, (job.value_width + job.height) * self.size, self.lanes):
             self.results[Span(at, self.lanes)] = constant(0, job.real)
 
-    def read_mask(self, start: Value, count: Value) -> Value:
-        """Turn this block of the mask to lie like the scores, and say whether it shows anything."""
+    def read_terms(self, start: Value, count: Value) -> Value:
+        """Turn this block of the terms to lie like the scores, and say whether it shows a key."""
         job, shows = self.job, Variable(constant(0, self.job.real, self.lanes))
-        assert job.mask
+        if not (job.mask or job.bias):
+            return count > 0
         for j in loop(0, job.vectors):
-            indices = [self._index(j * self.lanes + i) for i in range(self.lanes)]
-            rows = [job.mask + job.mask_rows(index) + start for index in indices]
+            rows = [Terms(job, self._index(j * self.lanes + i), start) for i in range(self.lanes)]
             for span in sweep(count, self.lanes):
-                square = [select(row[span], constant(1, job.real), 0) for row in rows]
-                for i, vector in enumerate(transpose(square)):
-                    job.shown[self._at(span.start + i, j)] = vector
-                    shows.add(vector)
+                for i, vector in enumerate(transpose([row[span] for row in rows])):
+                    job.terms[self._at(span.start + i, j)] = vector
+                    shows.set(select(vector.equals(-math.inf), shows, 1))
         return fold(shows) > 0
 
-    def _score(self, start: Value, count: Value) -> None:
+    def _score(self, start: Value, count: Value, skipped: Value) -> None:
         job = self.job
         read = panel_reader(job, self.queries, job.vectors)
         for key in loop(0, count, job.height):
-            keys = [job.key_block + (key + i) * job.key_pitch for i in range(job.height)]
+            keys = [job.key_block + (skipped + key + i) * job.key_pitch for i in range(job.height)]
             for i, scores in enumerate(multiply(job, job.width, keys, read, job.vectors)):
                 for j, score in enumerate(scores):
-                    job.scores[self._at(key + i, j)] = finite_or_nan(score)
-        # Only the keys that the panel's first row cannot see need the causal test.
-        for key in loop(maximum(keys_seen(job, self.row) - start, 0), count):
-            blind = ((start + key - job.reach + 1) * job.group - self.row).to("int32")
-            for j in range(job.vectors):
-                seen = iota(self.lanes) + j * self.lanes >= blind
-                job.scores[self._at(key, j)] = select(seen, job.scores[self._at(key, j)], -math.inf)
+                    job.scores[self._at(key + i, j)] = score if job.capped else finished(job, score)
+        if job.capped:  # in a loop of its own, where there are registers for it
+            for place in loop(0, count * self.size, self.lanes):
+                at = Span(place, self.lanes)
+                job.scores[at] = finished(job, job.scores[at])
+        # Only the keys that the panel's first or last row cannot see need a test.
+        last = minimum(job.rows - 1 - self.row, self.size - 1)
+        too_new = maximum(keys_seen(job, self.row) - start, 0), count
+        too_old = constant(0), minimum(first_seen(job, self.row + last) - start, count)
+        for old, tested in enumerate((too_new, too_old)):
+            for key in loop(*tested):
+                position = start + key - job.reach + 1 + (job.window if old else 0)
+                edge = (position * job.group - self.row).to("int32")
+                for j in range(job.vectors):
+                    row = minimum(iota(self.lanes) + j * self.lanes, last.to("int32"))
+                    at = self._at(key, j)
+                    job.scores[at] = select(
+                        row < edge if old else row >= edge, job.scores[at], -math.inf
+                    )
 
     def _weigh(self, count: Value) -> list[Value]:
         """Turn scores into weights, and return the factor by which earlier sums shrink."""
@@ -115,8 +135,8 @@ class _Panel:
             for j, top in enumerate(tops):
                 at = self._at(key, j)
                 score = job.scores[at]
-                if job.mask:
-                    job.scores[at] = score = select(job.shown[at] > 0, score, -math.inf)
+                if job.mask or job.bias:
+                    job.scores[at] = score = with_terms(score, job.terms[at])
                 top.set(maximum(score, top))
         totals = [Variable(constant(0, job.real, self.lanes)) for _ in own]
         for key in loop(0, count):
@@ -129,12 +149,15 @@ class _Panel:
             self.totals[span] = self.totals[span] * fade.to("float64") + total.to("float64")
         return fades
 
-    def attend(self, start: Value, count: Value) -> None:
+    def attend(self, start: Value, count: Value, skipped: Value) -> None:
+        """Take in ``count`` keys, which follow ``skipped`` others in the block."""
         job = self.job
-        self._score(start, count)
+        self._score(start, count, skipped)
         fades, read = self._weigh(count), panel_reader(job, job.scores, job.vectors)
         for column in loop(0, job.value_width, job.height):
-            values = [job.value_block + column + i for i in range(job.height)]
+            values = [
+                job.value_block + skipped * job.value_pitch + column + i for i in range(job.height)
+            ]
             tile = multiply(job, count, values, read, job.vectors, job.value_pitch)
             for i, parts in enumerate(tile):
                 for j, (part, fade) in enumerate(zip(parts, fades, strict=True)):
@@ -146,7 +169,7 @@ class _Panel:
         check = Variable(constant(0, job.real, lanes))
         for j in loop(0, job.vectors):
             factor = reciprocal(job, self.totals[Span(j * lanes, lanes)])
-            # The last row sees every key, as its repeats do, so they write the same values.
+            # The last row's repeats see the keys that it sees, so they write the same values.
             rows = [job.out + job.out_rows(self._index(j * lanes + i)) for i in range(lanes)]
             for span in sweep(job.value_width, lanes):
                 square = [self.results[self._at(span.start + i, j)] * factor for i in range(lanes)]
@@ -165,7 +188,7 @@ def attend_by_tiles(job: ByTilesJob, task: Value) -> None:
         _Panel(job, head, first, slot).start()
     keys = keys_seen(job, first + rows - 1)
     k, v = job.k + job.k_heads(head), job.v + job.v_heads(head)
-    for start in loop(0, keys, KEYS_PER_TILE_BLOCK):
+    for start in loop(first_seen(job, first), keys, KEYS_PER_TILE_BLOCK):
         for key in loop(start, minimum(start + KEYS_PER_TILE_BLOCK, keys)):
             at = key - start
             copy_row(job, k + key * job.k_step, job.key_block + at * job.key_pitch, job.width)
@@ -174,8 +197,9 @@ def attend_by_tiles(job: ByTilesJob, task: Value) -> None:
         for slot in loop(0, rows, size):
             panel = _Panel(job, head, first, slot)
             seen = minimum(keys_seen(job, panel.row + (size - 1)), keys)
-            count = minimum(seen - start, KEYS_PER_TILE_BLOCK)
-            with when(count > 0), when(panel.read_mask(start, count) if job.mask else count > 0):
-                panel.attend(start, count)
+            begin = maximum(first_seen(job, panel.row), start)
+            count = minimum(seen, start + KEYS_PER_TILE_BLOCK) - begin
+            with when(count > 0), when(panel.read_terms(begin, count)):
+                panel.attend(begin, count, begin - start)
     for slot in loop(0, rows, size):
         _Panel(job, head, first, slot).finish()

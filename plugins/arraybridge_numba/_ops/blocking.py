@@ -82,6 +82,8 @@ class Product:
             task_columns=columns,
             down=ceil_div(self.m, rows),
             across=ceil_div(n, columns),
+            groups=None,
+            order=None,
             real=self.x.real,
         )
 

@@ -1,5 +1,7 @@
 """softmax and log_softmax over any axes, with or without a mask."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from .._job import Int, Job, Memory, Offsets, OptionalMemory, Scratch
@@ -55,6 +57,7 @@ class ColumnSoftmaxJob(Job):
 
 
 SoftmaxJob = RowSoftmaxJob | ColumnSoftmaxJob
+AnySoftmax = TypeVar("AnySoftmax", bound=RowSoftmaxJob)
 
 
 def lowest(dtype: str, lanes: int = 1) -> Value:
@@ -95,12 +98,12 @@ def _final(
         out[span] = _shown(mask, span, weight * factor, 0)
 
 
-def _mask_of(piece: Piece[RowSoftmaxJob]) -> Pointer | None:
+def _mask_of(piece: Piece[AnySoftmax]) -> Pointer | None:
     job = piece.job
     return job.mask and job.mask + job.mask_rows(piece.row) + piece.start
 
 
-def _find_top(piece: Piece[RowSoftmaxJob]) -> None:
+def find_top(piece: Piece[AnySoftmax]) -> None:
     job, x, mask = piece.job, piece.x, _mask_of(piece)
     top = Variable(lowest(job.real, job.lanes))
     for span in piece.spans():
@@ -108,7 +111,7 @@ def _find_top(piece: Piece[RowSoftmaxJob]) -> None:
     piece.stats.view(job.real)[0] = fold(top, 1, maximum)
 
 
-def _sum_weights(piece: Piece[RowSoftmaxJob]) -> None:
+def sum_weights(piece: Piece[AnySoftmax]) -> None:
     job, x, out, mask = piece.job, piece.x, piece.out, _mask_of(piece)
     stats = piece.stats.view(job.real)
     top, total = stats[0], Variable(constant(0, job.real, job.lanes))
@@ -120,7 +123,7 @@ def _sum_weights(piece: Piece[RowSoftmaxJob]) -> None:
     stats[1] = fold(total)
 
 
-def _merge(row: Piece[RowSoftmaxJob]) -> None:
+def merge(row: Piece[AnySoftmax]) -> None:
     """Turn each piece's maximum and sum into the shift and factor that finish it."""
     job = row.job
     if not job.long:
@@ -140,7 +143,7 @@ def _merge(row: Piece[RowSoftmaxJob]) -> None:
         stats[0], stats[1] = top, factor * stats[2] if _keeps(job) else factor
 
 
-def _finish(piece: Piece[RowSoftmaxJob]) -> None:
+def _finish(piece: Piece[AnySoftmax]) -> None:
     x, out, mask, stats = piece.x, piece.out, _mask_of(piece), piece.stats.view(piece.job.real)
     top, factor = stats[0], stats[1]
     for span in piece.spans():
@@ -148,7 +151,7 @@ def _finish(piece: Piece[RowSoftmaxJob]) -> None:
 
 
 def softmax_rows(job: RowSoftmaxJob, task: Value) -> None:
-    run_stages(job, task, (_find_top, _sum_weights), _merge, _finish)
+    run_stages(job, task, (find_top, sum_weights), merge, _finish)
 
 
 def softmax_columns(job: ColumnSoftmaxJob, task: Value) -> None:

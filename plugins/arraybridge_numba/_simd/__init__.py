@@ -6,7 +6,7 @@ So Python's own ``for`` and ``if`` unroll and specialise, while :func:`loop`, :f
 """
 
 from .flow import Span, Variable, loop, sweep, when
-from .lanes import fold, join, shuffle, spread, sums, transpose
+from .lanes import first_lane, fold, join, shuffle, spread, sums, transpose
 from .machine import Machine, host
 from .maths import exp, gaussian_tail, log, sin_cos, sqrt
 from .memory import Pointer, Walk
@@ -23,6 +23,7 @@ __all__ = [
     "constant",
     "emitting",
     "exp",
+    "first_lane",
     "fold",
     "gaussian_tail",
     "host",

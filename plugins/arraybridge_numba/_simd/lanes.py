@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Sequence
 
-from .values import TYPES, Value, builder, constant, select
+from .values import TYPES, Value, builder, call, constant, select
 
 
 def shuffle(order: Iterable[int], a: Value, b: Value | None = None) -> Value:
@@ -39,6 +39,12 @@ def fold(
     while x.lanes > lanes:
         x = combine(*spread(x, x.lanes // 2))
     return x
+
+
+def first_lane(condition: Value) -> Value:
+    """The number of the first of 8, 16 or 32 lanes in which a condition holds."""
+    bits = condition.view(f"int{condition.lanes}")
+    return call(f"llvm.cttz.{bits.suffix}", bits.type, bits.raw, TYPES["bool"](0)).to("int64")
 
 
 def _exchange(a: Value, b: Value, size: int) -> tuple[Value, Value]:

@@ -57,6 +57,10 @@ class Pointer:
         name = f"llvm.masked.load.{zeros.suffix}.p0"
         return self._decode(call(name, zeros.type, at, _INT(1), live.raw, zeros.raw))
 
+    def number(self, index: Span | Number, dtype: str) -> Value:
+        """Read values of any real dtype, signed or not, as ``dtype``."""
+        return self[index].to(dtype, signed=not self.dtype.startswith("uint"))
+
     def __setitem__(self, index: Span | Number, value: Value) -> None:
         span = index if isinstance(index, Span) else Span(as_value(index), 1)
         stored, target = self._encode(value).splat(span.lanes), self + span.start

@@ -92,6 +92,7 @@ def _block(
         slack = slack * steepest + 16 * p.u * np.abs(np.nan_to_num(scores))
     slack = slack + 4 * p.u * np.abs(np.nan_to_num(bias, posinf=0))
     scores = np.where(seen, scores + bias, -np.inf)
+    outside = outside | (seen & (scores < -p.largest) & (bias != 0)).any(-1, keepdims=True)
     top = scores.argmax(-1, keepdims=True)
     shifted = np.where(seen, scores - np.take_along_axis(scores, top, -1), -np.inf)
     weights = np.exp(shifted)

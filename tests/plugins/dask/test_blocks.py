@@ -53,6 +53,7 @@ def calls(rng, dtype):
     )
     causal = {"mask": None, "causal": True, "scale": 0.5}
     codes = rng.integers(0, 255, (3, 32), np.uint8)
+    ids = rng.integers(-1, 5, (5, 2), np.int8)
     return {
         "matrices": ("matmul", values(5, 1, 3, 4), values(2, 4, 3), {}),
         "vectors": ("matmul", values(6), values(6), {}),
@@ -79,6 +80,12 @@ def calls(rng, dtype):
         "grouped": ("attention", values(3, 4, 5, 2), *values(2, 3, 2, 6, 2), causal),
         "few keys": ("attention", values(2, 2, 5, 2), values(1, 3, 2), values(1, 3, 3), causal),
         "masked": ("attention", *values(3, 3, 2, 5, 2), causal | {"mask": mask(1, 2, 5, 5)}),
+        "window": ("attention", *values(3, 3, 2, 5, 2),
+                   causal | {"window": 2, "bias": values(2, 5, 5), "softcap": 4.0}),
+        "frequencies": ("rope", values(3, 5, 7), np.arange(5), {"frequencies": values(2)}),
+        "top_k": ("top_k", scores, 2, {}),
+        "experts": ("expert_linear", values(5, 2, 3), values(4, 3, 2), ids, {}),
+        "cross_entropy": ("cross_entropy", values(5, 2, 4), ids, {"where": mask(5, 2)}),
     }  # fmt: skip
 
 
@@ -105,8 +112,9 @@ def test_any_cuts_give_the_right_answer_lazily(name, seed, dtype, limit):
         lazy[0] = hide_size(lazy[0])
     with nothing_computed(), dask.config.set({"array.chunk-size": limit}):
         result = getattr(ab, op)(*lazy, **{key: cut(x) for key, x in options.items()})
-    computed = np.asarray(result.compute())
+    (computed,) = dask.compute(result)
     assert judge(op, args, options, computed, strict=True).reason == ""
+    result, computed = (result[0], computed[0]) if op == "top_k" else (result, np.asarray(computed))
     assert result.dtype == computed.dtype
     ab.assert_shape(result, *computed.shape)
     for index in np.ndindex(result.numblocks) if 1 < result.npartitions < 9 else ():

@@ -59,6 +59,13 @@ PROGRAMS = {
     "attention": (
         lambda q, k, mask: ab.attention(q, k, k, mask=mask, causal=True), Q, K, MASK[:, :4],
     ),
+    "window": (
+        lambda q, k, bias: ab.attention(q, k, k, causal=True, bias=bias, window=2, softcap=3.0),
+        Q, K, draw(4, 4),
+    ),
+    "top_k": (lambda x: ab.top_k(x, 3), X),
+    "expert_linear": (ab.expert_linear, X, draw(6, 8, 4), IDS),
+    "cross_entropy": (lambda x, ids, keep: ab.cross_entropy(x, ids, where=keep), X, IDS, KEEP),
     "shared keys": (lambda q, k: ab.attention(q, k, k), Q, K[0]),
     "heads": (lambda x: ab.merge_heads(ab.silu(ab.split_heads(x, 2))), X),
     "LoRA": (apply, LORA, X),

@@ -16,7 +16,7 @@ from arraybridge._proofs import judge
 from arraybridge_numba import _frame, _numpy
 from arraybridge_numba._job import Scratch
 from arraybridge_numba._layout import itemsize
-from arraybridge_numba._prepare import prepare
+from arraybridge_numba._prepare import _parameters, prepare
 
 GUARD = 64 * mmap.PAGESIZE
 TASK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
@@ -90,8 +90,8 @@ def run(op, *args, **kwargs):
     """Run a kernel whatever the size: guarded at each end, and on the threads. None if declined."""
     if (call := prepare(_numpy.library, op, *args, **kwargs)) is None:
         return None
-    given = [*args, *kwargs.values()]
-    operands = [x for x in given if x is None or isinstance(x, np.ndarray)]
+    parameters, names = _parameters(op)
+    operands = [(dict(zip(parameters, args, strict=False)) | kwargs).get(name) for name in names]
     guarded = [
         prepare(Guarded(at_end, _numpy.library.team), op, *args, **kwargs)(
             *[x if x is None else fenced_operand(x, at_end) for x in operands]

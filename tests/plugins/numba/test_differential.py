@@ -143,7 +143,11 @@ class Draw:
         shape = [self.pick(n, 1) for n in lead[:-1]] + lead[-1:]
         positions = self.rng.integers(0, 9999, shape).astype(self.pick(np.int64, np.float32))
         arguments = self.floats(*lead, 2 * pairs), self.arranged(positions)
-        return arguments, {"base": 1e4, "interleaved": self.pick(False, True)}
+        settings = {"base": 1e4, "interleaved": self.pick(False, True)}
+        if self.pick(False, True):
+            rates = self.rng.random(self.pick(pairs, -(-pairs // 3)))
+            settings["frequencies"] = self.arranged(rates.astype(self.pick(self.dtype, "f4", "f8")))
+        return arguments, settings
 
     def attention(self):
         queries, keys, width, value_width = self.shape(4, 1_000_000)
@@ -152,7 +156,37 @@ class Draw:
         q, mask = self.floats(batch, heads, queries, width), self.mask(batch, heads, queries, keys)
         k, v = (self.floats(batch, key_heads, keys, n) for n in (width, value_width))
         scale = self.pick(width**-0.5, -0.3, 2.0)
-        return (q, k, v), {"mask": mask, "causal": self.pick(False, True), "scale": scale}
+        settings = {"mask": mask, "causal": self.pick(False, True), "scale": scale}
+        if settings["causal"]:
+            settings["window"] = self.pick(None, 1, *[self.pick(*SIZES)] * 3)
+        if self.pick(False, True):
+            shape = [self.pick(n, n, 1) for n in (batch, heads, queries, keys)]
+            bias = self.floats(*shape, dtype=self.pick(self.dtype, np.float32))
+            hiding = np.where(self.rng.random(shape) < 0.5, bias, -np.inf).astype(bias.dtype)
+            settings["bias"] = self.pick(bias, hiding)
+        return (q, k, v), settings | {"softcap": self.pick(None, None, 0.5, 50.0)}
+
+    def indices(self, count, *shape):
+        few = self.pick(count, count, min(count, 2))
+        dtype = self.pick(np.int64, np.int32, np.uint16)
+        indices = self.rng.integers(count - few, count, shape).astype(dtype)
+        return np.flip(np.flip(indices).copy()) if shape and self.pick(False, True) else indices
+
+    def top_k(self):
+        x = self.floats(*self.shape(self.pick(1, 2, 3)))
+        return (self.pick(x, x, np.rint(x)), min(self.pick(*SIZES), x.shape[-1])), {}
+
+    def cross_entropy(self):
+        *lead, classes = self.shape(self.pick(2, 3))
+        arguments = self.floats(*lead, classes), self.indices(classes, *lead)
+        return arguments, {"where": self.mask(*lead)}
+
+    def expert_linear(self):
+        (x, k, n), count = self.rows(), self.pick(1, 3, 20)
+        stored = self.dtype if self.dtype in HALVES else self.pick(self.dtype, *HALVES)
+        weights = np.array(self.floats(count, k, min(n, 257), dtype=stored), order="C")
+        weights = self.pick(weights, weights[::-1], weights.mT.copy().mT)
+        return (x, weights, self.indices(count, *x.shape[:-1])), {}
 
     def embedding(self):
         rows, width = self.shape(2)
