@@ -39,7 +39,9 @@ def test_attention(seed, queries, keys, window, data):
     rng = np.random.default_rng(seed)
     q, k, v = (rng.normal(size=(h, n, 4)) for h, n in [(4, queries), (2, keys), (2, keys)])
     shapes = st.none() | st.sampled_from([(keys,), (queries, 1), (4, queries, keys)])
-    mask, bias = (shape and rng.normal(size=shape) for shape in (data.draw(shapes), data.draw(shapes)))
+    mask, bias = (
+        shape and rng.normal(size=shape) for shape in (data.draw(shapes), data.draw(shapes))
+    )
     mask = None if mask is None else mask > -1
     bias = None if bias is None else np.where(bias > -1, bias, -np.inf)
     softcap, causal = data.draw(st.sampled_from([None, 1.5])), bool(window or seed % 2)

@@ -18,6 +18,6 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend != "jax":
         return {}
-    from . import attention, choices, cache, images
+    from . import attention, cache, choices, images
 
     return attention.KERNELS | choices.KERNELS | cache.KERNELS | images.KERNELS

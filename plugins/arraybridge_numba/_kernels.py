@@ -146,7 +146,12 @@ def conv(
 
 @_entry("rope", 3 * WIDE_HEAD, LARGE)
 def rope(
-    x: Shaped, positions: Shaped, *, base: float, interleaved: bool, frequencies: Shaped | None
+    x: Shaped,
+    positions: Shaped,
+    *,
+    base: float,
+    interleaved: bool,
+    frequencies: Shaped | None = None,
 ) -> bool:
     return _size(x) >= (LARGE if x.shape[-1] < WIDE_HEAD else 3 * WIDE_HEAD)
 
@@ -154,7 +159,7 @@ def rope(
 @_entry("attention", WIDE_ROW, LARGE, product=True)
 def attention(
     q: Shaped, k: Shaped, v: Shaped, *, mask: Shaped | None, causal: bool, scale: float,
-    bias: Shaped | None, window: int | None, softcap: float | None,
+    bias: Shaped | None = None, window: int | None = None, softcap: float | None = None,
 ) -> bool:  # fmt: skip
     return (q.shape[-1] >= WIDE_HEAD and _size(q) >= WIDE_ROW) or _size(q) + _size(k) >= LARGE
 
@@ -162,6 +167,14 @@ def attention(
 @_entry("embedding")
 def embedding(ids: Shaped, table: Shaped) -> bool:
     return False  # a library's own look-up is as fast, so this one only joins compiled graphs
+
+
+@_entry("attention", WIDE_ROW, LARGE, product=True)
+def cached_attention(
+    q: Shaped, keys: Shaped, values: Shaped, stop: Shaped, *, mask: Shaped | None,
+    bias: Shaped | None, scale: float, window: int | None, softcap: float | None,
+) -> bool:  # fmt: skip
+    return ENTRIES["attention"].is_large(q, keys, values, mask=mask, causal=True, scale=scale)
 
 
 @_entry("products", LARGE_WEIGHT, narrow_weights=True, product=True)

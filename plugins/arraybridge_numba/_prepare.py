@@ -6,7 +6,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -14,7 +14,7 @@ import arraybridge as ab
 
 from ._compiler_thread import Unavailable, with_numba
 from ._kernels import ENTRIES, Entry
-from ._library import Array, Library, Result
+from ._library import Array, Library, Result, Shaped
 from ._program import Program
 
 if TYPE_CHECKING:
@@ -66,8 +66,9 @@ def prepare(
 @functools.cache
 def _parameters(op: str) -> tuple[list[str], list[str]]:
     """The names of a kernel's parameters, and of those among them that are operands."""
-    parameters = list(inspect.signature(ENTRIES[op].is_large).parameters)
-    return parameters, [name for name in parameters if name in getattr(ab, op).operands]
+    parameters = inspect.signature(ENTRIES[op].is_large).parameters
+    types = {name: (p.annotation, *get_args(p.annotation)) for name, p in parameters.items()}
+    return [*parameters], [name for name in parameters if Shaped in types[name]]
 
 
 def team_of(library: Library[Array]) -> Team:

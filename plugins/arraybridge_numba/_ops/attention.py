@@ -105,7 +105,7 @@ def plan_attention(
     mask: Layout | None,
     causal: bool,
     scale: float,
-    bias: Layout | None,
+    bias: Layout | None = None,
     window: int | None = None,
     softcap: float | None = None,
     stop: Layout | None = None,
@@ -152,3 +152,14 @@ def plan_attention(
         _add_by_tiles(plan, heads, cost, job)
     # A hidden NaN times a weight of zero, or a sum of huge values, spoils a row that has an answer.
     plan.repair = partial(_add_by_rows, heads=heads, cost=cost, shared=job, careful=True)
+
+
+def plan_cached_attention(
+    plan: Plan, q: Layout, keys: Layout, values: Layout, stop: Layout, *, mask: Layout | None,
+    bias: Layout | None, scale: float, window: int | None, softcap: float | None,
+) -> None:  # fmt: skip
+    """The tasks read ``stop`` as they run, and touch no key past it."""
+    plan_attention(
+        plan, q, keys, values, mask=mask, causal=True, scale=scale, bias=bias, window=window,
+        softcap=softcap, stop=stop,
+    )  # fmt: skip

@@ -110,7 +110,7 @@ def plan_rope(
     *,
     base: float,
     interleaved: bool,
-    frequencies: Layout | None,
+    frequencies: Layout | None = None,
 ) -> None:
     out = plan.result(x.shape, x.dtype)
     x = rows_in_result(plan, x, out)

@@ -166,6 +166,12 @@ class Draw:
             settings["bias"] = self.pick(bias, hiding)
         return (q, k, v), settings | {"softcap": self.pick(None, None, 0.5, 50.0)}
 
+    def cached_attention(self):
+        (q, k, v), settings = self.attention()
+        stop = np.array(self.rng.integers(k.shape[-2] + 2), self.pick(np.int32, np.int64))
+        del settings["causal"]
+        return (q, k, v, stop), {"bias": None, "window": None} | settings
+
     def indices(self, count, *shape):
         few = self.pick(count, count, min(count, 2))
         dtype = self.pick(np.int64, np.int32, np.uint16)
@@ -215,6 +221,15 @@ class Draw:
         return (x, self.arranged(codes), scales, self.maybe(n)), {}
 
 
+def expected(op, args, kwargs):
+    if op == "cached_attention":  # it is attention over the keys in use
+        q, k, v, stop = args
+        op, args = "attention", (q, k[..., :stop, :], v[..., :stop, :])
+        used = {name: x[..., : max(stop, 1)] for name, x in kwargs.items() if hasattr(x, "shape")}
+        kwargs = kwargs | used | {"causal": True}
+    return expect(op, args, kwargs, strict=True)
+
+
 @pytest.mark.parametrize("op", ENTRIES)
 def test_random_calls_agree_with_the_reference(op):
     faults, judged = [], 0
@@ -225,7 +240,7 @@ def test_random_calls_agree_with_the_reference(op):
         print(op, seed, case)
         if (result := run(op, *args, **kwargs)) is not None:
             judged += 1
-            if not (verdict := expect(op, args, kwargs, strict=True).judge(result)).ok:
+            if not (verdict := expected(op, args, kwargs).judge(result)).ok:
                 faults.append(f"seed {seed}, {case}: {verdict.reason}")
     assert not faults, "\n".join(faults)
     assert judged > CASES / 2

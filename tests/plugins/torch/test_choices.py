@@ -39,7 +39,9 @@ def test_a_gpu_that_has_a_grouped_product_uses_it(transposed, monkeypatch):
 
 
 def test_the_gradient_under_a_window_of_several_blocks():
-    q, k, v = (x.requires_grad_() for x in (normal(2, 600, 3), normal(1, 700, 3), normal(1, 700, 2)))
+    q, k, v = (
+        x.requires_grad_() for x in (normal(2, 600, 3), normal(1, 700, 3), normal(1, 700, 2))
+    )
     band = torch.ones(600, 700, dtype=torch.bool).tril(100).triu(100 - 299)
     results = (
         ab.attention(q, k, v, causal=True, window=300),
