@@ -26,7 +26,7 @@ def read_picture(path: str | Path, model: str | Path) -> Any:
     if picture.mode.startswith("I;16"):  # converting would clip all but the darkest greys
         picture = picture.convert("I").point(lambda value: value / 257)
     picture = picture.convert("L" if read_config(model).get("num_channels") == 1 else "RGB")
-    processor = AutoImageProcessor.from_pretrained(model, trust_remote_code=False)
+    processor = AutoImageProcessor.from_pretrained(model, backend="pil", trust_remote_code=False)
     return processor(picture, return_tensors="np")["pixel_values"]
 
 

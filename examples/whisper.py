@@ -180,14 +180,14 @@ def transcribe(
         raise ValueError(f"{model} knows no language {language!r}; give a code such as 'en'")
     task = [ids.get(f"<|{language}|>", languages), ids["<|transcribe|>"]]
     prompt = [start, *(task if count >= MULTILINGUAL else []), no_times]
-    never = [*(settings.suppress_tokens or []), *range(no_times, count)]
+    never = [*(settings.suppress_tokens or []), *range(start, count)]
     not_first = list(settings.begin_suppress_tokens or [])
     for piece in pieces(read_sound(path, extractor.sampling_rate), extractor.n_samples):
         if piece.any():  # the model makes up words for silence
             features = extractor(piece, sampling_rate=extractor.sampling_rate, return_tensors="np")
             features = ab.to(features["input_features"], target)
             tokens = greedy(whisper, features, prompt, ids["<|endoftext|>"], never, not_first)
-            yield processor.decode(tokens, skip_special_tokens=True).strip()
+            yield processor.decode(tokens, clean_up_tokenization_spaces=False).strip()
 
 
 def main() -> None:

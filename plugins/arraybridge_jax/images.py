@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,6 +14,9 @@ Sizes = tuple[int, ...]
 
 _LONGEST_RUN = 8192
 """XLA may add a window's terms one by one. With more equal ones it would leave the error bound."""
+_MOST_TAPS = 256
+"""With groups, XLA's CPU convolution is many times slower than the body, which has a step for each
+tap. More steps than this take too long to compile."""
 
 
 def _widened(x: Array) -> Array:
@@ -23,6 +27,9 @@ def _conv(
     x: Array, weight: Array, bias: Array | None, *,
     stride: Sizes, padding: Sizes, dilation: Sizes, groups: int,
 ) -> Array:  # fmt: skip
+    if groups > 1 and jax.default_backend() == "cpu" and math.prod(weight.shape[2:]) <= _MOST_TAPS:
+        settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        return ab.portable("conv", x, weight, bias, **settings)
     weight, pads = _widened(weight), [(pad, pad) for pad in padding]
     result = lax.conv_general_dilated(
         _widened(x), weight, stride, pads, rhs_dilation=dilation, feature_group_count=groups

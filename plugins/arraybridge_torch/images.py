@@ -62,8 +62,9 @@ def _conv(
     if any(padding):
         # Some kernels skip the padding, though zero times a NaN or infinite weight is NaN.
         wide = torch.promote_types(x.dtype, torch.float32)
-        spoilt = (weight.detach().sum(tuple(range(1, x.ndim)), dtype=wide) * 0).to(x.dtype)
-        bias = spoilt if bias is None else bias + spoilt
+        sums = weight.detach().sum(tuple(range(1, x.ndim)), dtype=wide)
+        bias = weight.new_zeros(weight.shape[0]) if bias is None else bias
+        bias = torch.where(sums.abs() < math.inf, bias, math.nan)  # Inductor would drop sums * 0
     if not tf32:
         return _CONVS[x.ndim - 3](x, weight, bias, *sizes, groups)
     cudnn = torch.backends.cudnn

@@ -108,11 +108,13 @@ def test_settings_may_be_lists_and_numpy_integers():
 
 @pytest.mark.parametrize("groups", [1, 4])
 def test_the_body_of_conv_never_holds_all_windows(groups):
-    x, weight = normal(1, 4, 96, 96), normal(4, 4 // groups, 15, 15)
+    x, weight = normal(1, 4, 400, 400), normal(4, 4 // groups, 9, 9)
     tracemalloc.start()
     try:
-        ab.conv.body(x, weight, groups=groups)
+        result = ab.conv.body(x, weight, groups=groups)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 12 * x.nbytes  # all windows would take 164 times x
+    assert peak < 12 * x.nbytes  # all windows would take 78 times x
+    due = torch.conv2d(torch.tensor(x[..., :9, :]), torch.tensor(weight), groups=groups)
+    np.testing.assert_allclose(result[..., :1, :], due, atol=1e-12)

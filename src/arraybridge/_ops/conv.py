@@ -22,6 +22,9 @@ from .windows import (
     positions,
 )  # fmt: skip
 
+_VALUES_AT_ONCE = 1 << 21
+"""Windows of up to this many values go into one product, which is quicker than several."""
+
 
 def _spans(weight: Shaped, dilation: PerAxis) -> Sizes:
     kernel = weight.shape[2:]
@@ -110,7 +113,11 @@ def conv(
     filters = xp.reshape(weight, (groups, outputs, inputs, len(taps)))
     # All the windows side by side would be as many times the input as there are taps. A product
     # takes only so many taps that they need about the memory of the input and the result.
-    together = 1 if inputs == outputs == 1 else math.prod(steps) + outputs // max(inputs, 1)
+    together = math.prod(steps) + outputs // max(inputs, 1)
+    if inputs == outputs == 1:
+        together = 1
+    elif isinstance(each := batch * x.shape[1] * places, int):
+        together = max(together, _VALUES_AT_ONCE // max(each, 1))
 
     def seen_by(tap: Sizes) -> Array:
         along = zip(tap, gaps, steps, size, strict=True)
