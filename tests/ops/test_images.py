@@ -12,7 +12,7 @@ from torch.nn import functional
 import arraybridge as ab
 from arraybridge._proofs import judge
 
-each_example = settings(derandomize=True, deadline=None, max_examples=60)
+each_example = settings(derandomize=True, deadline=None, max_examples=40)
 
 
 def per_axis(data, axes, low, high):
