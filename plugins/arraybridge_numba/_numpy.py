@@ -26,9 +26,9 @@ _NO_LIMIT = 1 << 16
 _is_writable = operator.attrgetter("flags.writeable")
 
 
-@functools.lru_cache(1024)
 def _in_bytes(layout: Layout) -> tuple[np.dtype, tuple[int, ...]]:
-    return np.dtype(layout.dtype), tuple(stride * layout.itemsize for stride in layout.strides)
+    dtype = np.dtype(layout.dtype)
+    return dtype, tuple([stride * dtype.itemsize for stride in layout.strides])
 
 
 class NumPy(Library[ndarray]):
@@ -62,6 +62,24 @@ class NumPy(Library[ndarray]):
 
     def table(self, arrays: tuple[ndarray | None, ...]) -> tuple[int, int, object]:
         return id(arrays) + _ITEMS, _NO_LIMIT, arrays
+
+    def alike(self, arrays: tuple[ndarray, ...]) -> Callable[[tuple[ndarray, ...]], bool]:
+        from ._graph.launch import native
+
+        if not all(type(x) is ndarray for x in arrays):
+            return super().alike(arrays)
+        test, dtypes = native().alike, [x.dtype for x in arrays]  # these keep their ids
+        rows = [(id(ndarray), id(x.dtype), x.ndim, *x.shape, *x.strides) for x in arrays]
+        expected = np.array([word for row in rows for word in row], np.int64)
+        return lambda others: (
+            len(others) == len(dtypes)
+            and test(id(others) + _ITEMS, len(others), expected.ctypes.data)
+        )
+
+    def maker(self, layout: Layout) -> Callable[[], ndarray]:
+        dtype, strides = _in_bytes(layout)
+        new: Callable[..., ndarray] = ndarray
+        return functools.partial(new, layout.shape, dtype, None, 0, strides)
 
     def begin(self, written: Sequence[ndarray]) -> bool:
         return all(map(_is_writable, written)) and "raise" not in np.geterr().values()

@@ -62,7 +62,7 @@ HEADER_BYTES = 48 * 8
 LEFT, END, ASLEEP, WAKE_LOCK, NUMBER, TEAM = range(6)
 QUEUE_BYTES = 128
 
-_DATA = object.__basicsize__ // 8  # an ndarray's data pointer follows the object header
+NDARRAY_DATA = object.__basicsize__ // 8  # an ndarray's data pointer follows the object header
 _PAUSES = 256  # between offers of the core to other threads: a few microseconds
 _OFFERS = 100  # before a worker sleeps: half a millisecond, which bridges the Python between calls
 _STALL = 500_000  # nanoseconds; far longer than waking a thread takes, and less than a time slice
@@ -215,7 +215,7 @@ def given_address(team: int, given: int, slot: int) -> int:
     """Read an address from the table that Python gave."""
     entry, none = words(given)[slot], words(team)[NONE]
     if none:
-        return ABSENT if entry == none else words(entry)[_DATA]
+        return ABSENT if entry == none else words(entry)[NDARRAY_DATA]
     return entry
 
 

@@ -10,19 +10,21 @@ The arena starts with the table, which is followed by each thread's scratch memo
 
 import functools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from numba import cfunc, njit, types
 
 from .._cache import compile_cached, fingerprint
 from .._frame import FIELDS, FUNCTION, THREADS
 from .._native import atomic_or, call_task, words
-from .._schedule import allowed_threads, given_address, run_frame
+from .._schedule import NDARRAY_DATA, allowed_threads, given_address, run_frame
 
 ENTRIES, MEMORY, PITCH = 0, 1, 2  # the table's length; where scratch memory starts; each thread's
 HEADER = 3
 ARENA, NOTHING = -1, -2
 
-Launch = Callable[[int, int, int, int, int, int, int], tuple[int, int]]
+# Words of an ndarray, as NumPy's C interface fixes them.
+_TYPE, _RANK, _SHAPE, _STRIDES, _DTYPE = (NDARRAY_DATA + word for word in (-1, 1, 2, 3, 5))
 
 
 def _launch(
@@ -59,20 +61,48 @@ def _side_by_side(frame: int, table: int, task: int, scratch: int) -> int:
     return flag
 
 
+def _alike(given: int, count: int, expected: int) -> bool:
+    """Whether NumPy arrays have the listed types, dtypes, ranks, sizes and strides."""
+    wanted, at = words(expected), 0
+    for index in range(count):
+        array = words(words(given)[index])
+        if array[_TYPE] != wanted[at] or array[_DTYPE] != wanted[at + 1]:
+            return False
+        rank = wanted[at + 2]
+        if array[_RANK] & 0xFFFFFFFF != rank:
+            return False
+        for axis in range(rank):
+            if words(array[_SHAPE])[axis] != wanted[at + 3 + axis]:
+                return False
+            if words(array[_STRIDES])[axis] != wanted[at + 3 + rank + axis]:
+                return False
+        at += 3 + 2 * rank
+    return True
+
+
+_alive: list[Any] = []
+
+
+def _callable(
+    function: Callable[..., object], returns: types.Type, count: int, **options: bool
+) -> Any:
+    signature, name = returns(*[types.int64] * count), f"{function.__name__}_{fingerprint()}"
+    decorator = functools.partial(njit, no_cfunc_wrapper=True, **options)
+    _alive.append(compile_cached(decorator, signature, function, name))
+    return _alive[-1].get_overload(signature)
+
+
+class Native(NamedTuple):
+    launch: Callable[[int, int, int, int, int, int, int], tuple[int, int]]
+    alike: Callable[[int, int, int], bool]
+    side_by_side: int
+    """The address of the task of a frame that joins others."""
+
+
 @functools.cache
-def _compiled() -> tuple[Launch, int, object]:
-    signature = types.UniTuple(types.int64, 2)(*[types.int64] * 7)
-    decorator = functools.partial(njit, nogil=True, no_cfunc_wrapper=True)
-    launch = compile_cached(decorator, signature, _launch, f"stages_{fingerprint()}")
+def native() -> Native:
     task = types.int64(*[types.int64] * 4)
     joined = compile_cached(cfunc, task, _side_by_side, f"side_by_side_{fingerprint()}")
-    return launch.get_overload(signature), joined.address, (launch, joined)
-
-
-def launcher() -> Launch:
-    return _compiled()[0]
-
-
-def side_by_side() -> int:
-    """Return the address of the task of a frame that joins others."""
-    return _compiled()[1]
+    _alive.append(joined)
+    launch = _callable(_launch, types.UniTuple(types.int64, 2), 7, nogil=True)
+    return Native(launch, _callable(_alike, types.boolean, 3), joined.address)

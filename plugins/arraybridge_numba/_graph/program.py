@@ -1,7 +1,8 @@
 """A graph that is ready to run: its launches, the library's calls between them, and its arena."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any, Generic, TypeAlias
 
 import numpy as np
@@ -19,14 +20,13 @@ from .schedule import Batch, Schedule
 from .script import Address, Placed, Script
 from .units import Planner, layout_of
 
-Arrays: TypeAlias = dict[Value, Any]
-"""What Python holds during a call. A NumPy scalar is held as an array with no axes."""
+Arrays: TypeAlias = list[Any]
+"""What Python holds during a call, inputs first. A NumPy scalar is an array with no axes."""
 Step: TypeAlias = Callable[[Arrays, Arena], None]
 
 
-def _as_given(arrays: Arrays, values: list[Value]) -> Arrays:
-    """The values as the library would have made them."""
-    return {value: arrays[value][()] if value.scalar else arrays[value] for value in values}
+def _picker(places: list[int]) -> Callable[[Arrays], tuple[Any, ...]]:
+    return itemgetter(*places) if places[1:] else lambda arrays: tuple([arrays[i] for i in places])
 
 
 class GraphProgram(Generic[Array]):
@@ -43,51 +43,65 @@ class GraphProgram(Generic[Array]):
         # These come first in the arena, and then what each launch needs for itself.
         self.size = self._planned = lay_out(b for b in buffers if not b.held and b.kept is None)
         self._made: set[Buffer] = set()
-        self._last_use: dict[Value, int] = {}
-        self._steps: list[tuple[Step, list[Value]]] = []
+        given = [*graph.inputs, *graph.constants]
+        self._places = {value: place for place, value in enumerate(given)}
+        self._last_use: dict[int, int] = {}
+        self._steps: list[tuple[Step, list[int]]] = []
         for step in schedule.steps:
             run = self._launch(step) if isinstance(step, Batch) else self._call(step)
             self._steps.append((run, []))
-        for value in self._last_use.keys() - {*graph.outputs, *graph.inputs, *graph.constants}:
-            self._steps[self._last_use[value]][1].append(value)
-        self._scalars = [value for value in (*graph.inputs, *graph.constants) if value.scalar]
+        outputs = [self._places[value] for value in graph.outputs]
+        for place in self._last_use.keys() - {*outputs, *range(len(given))}:
+            self._steps[self._last_use[place]][1].append(place)
+        self._rest = [*graph.constants.values(), *[None] * (len(self._places) - len(given))]
+        self._scalars_in = [self._places[value] for value in given if value.scalar]
+        self._scalars_out = {self._places[value] for value in graph.outputs if value.scalar}
+        self._outputs = _picker(outputs)
 
     def run(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        arrays: Arrays = dict(zip(self.graph.inputs, inputs, strict=True))
-        arrays.update(self.graph.constants)
-        for value in self._scalars:
-            arrays[value] = np.asarray(arrays[value])
+        arrays: Arrays = [*inputs, *self._rest]
+        for place in self._scalars_in:
+            arrays[place] = np.asarray(arrays[place])
         arena = self._arenas.borrow(self.size)
         try:
             for step, finished in self._steps:
                 step(arrays, arena)
-                for value in finished:
-                    del arrays[value]
+                for place in finished:
+                    arrays[place] = None
         finally:
             self._arenas.give_back(arena)
-        return tuple([arrays[x][()] if x.scalar else arrays[x] for x in self.graph.outputs])
+        for place in self._scalars_out:
+            arrays[place] = arrays[place][()]
+        return self._outputs(arrays)
 
-    def _uses(self, values: list[Value]) -> list[Value]:
-        self._last_use.update(dict.fromkeys(values, len(self._steps)))
-        return values
+    def _uses(self, values: Iterable[Value]) -> list[int]:
+        """Note that the step in hand needs these, and return their places."""
+        places = [self._places.setdefault(value, len(self._places)) for value in values]
+        self._last_use.update(dict.fromkeys(places, len(self._steps)))
+        return places
+
+    def _operands(self, arrays: Arrays, node: Node) -> dict[Value, Any]:
+        """As the library would have made them."""
+        found = {x: arrays[self._places[x]] for x in node.operands}
+        return {x: array[()] if x.scalar else array for x, array in found.items()}
 
     def _call(self, node: Node) -> Step:
-        operands = self._uses(node.operands)
-        self._uses([*node.results])
-        return lambda arrays, _: self._keep(arrays, node, node.run(_as_given(arrays, operands)))
+        self._uses([*node.operands, *node.results])
+        return lambda arrays, _: self._keep(arrays, node, node.run(self._operands(arrays, node)))
 
     def _keep(self, arrays: Arrays, node: Node, results: tuple[Array, ...]) -> None:
         """Hold a library's results. The plans count on the layouts that the trace saw."""
         for value, x in zip(node.results, results, strict=True):
+            place = self._places[value]
             if value.scalar:
-                arrays[value] = np.asarray(x)
+                arrays[place] = np.asarray(x)
             elif value.base or 0 in value.shape or self._lies_as(x, value):
-                arrays[value] = x
+                arrays[place] = x
             else:
                 low, high = (layout := layout_of(value)).reach
-                arrays[value] = self.library.over(np.empty(high - low, np.uint8), layout)
+                arrays[place] = self.library.over(np.empty(high - low, np.uint8), layout)
                 own = tuple([slice(None if stride else 1) for stride in layout.strides])
-                arrays[value][own] = x[own]
+                arrays[place][own] = x[own]
 
     def _lies_as(self, x: Array, value: Value) -> bool:
         layout, readable = self.library.layout(0, x)
@@ -96,8 +110,12 @@ class GraphProgram(Generic[Array]):
     def _launch(self, batch: Batch) -> Step:
         held = {buffer: buffer.value for buffer in batch.buffers() if buffer.held and buffer.value}
         numbers = {buffer: at for at, buffer in enumerate(held)}
-        roots = self._uses([*held.values()])
-        new = [(x, b.layout) for b, x in held.items() if not b.given and b not in self._made]
+        pick = _picker(self._uses(held.values()))
+        new = [
+            (self._places[value], self.library.maker(buffer.layout))
+            for buffer, value in held.items()
+            if not buffer.given and buffer not in self._made
+        ]
         self._made.update(held)
 
         def address(view: View | None) -> Address:
@@ -117,23 +135,24 @@ class GraphProgram(Generic[Array]):
         self.size = max(self.size, start + script.size)
 
         def launch(arrays: Arrays, arena: Arena) -> None:
-            for value, layout in new:
-                arrays[value] = library.empty(layout)
-            given, limit, _owner = library.table(tuple(map(arrays.__getitem__, roots)))
+            for place, make in new:
+                arrays[place] = make()
+            given, limit, _owner = library.table(pick(arrays))
             flagged = functools.partial(self._flagged, arrays, arena, limit)
             script.run(given, limit, arena.words[start // 8 :], arena.address + start, flagged)
 
         return self._watched(batch.watched, launch) if batch.watched else launch
 
     def _watched(self, node: Node, launch: Step) -> Step:
-        operands = self._uses(node.operands)
+        self._uses(node.operands)
+        results = _picker(self._uses(node.results))
 
         def step(arrays: Arrays, arena: Arena) -> None:
             def kernel() -> tuple[Array, ...]:
                 launch(arrays, arena)
-                return tuple([arrays[value] for value in node.results])
+                return results(arrays)
 
-            self._keep(arrays, node, node.show(_as_given(arrays, operands), "numba", kernel))
+            self._keep(arrays, node, node.show(self._operands(arrays, node), "numba", kernel))
 
         return step
 
@@ -160,7 +179,7 @@ class GraphProgram(Generic[Array]):
     def _address(self, value: Value, arrays: Arrays, arena: Arena) -> int:
         buffer, offset, _ = self._view(value)
         if buffer.held:
-            return self.library.address(arrays[value.root]) + offset
+            return self.library.address(arrays[self._places[value.root]]) + offset
         return arena.address + buffer.offset + offset
 
     def _at(self, address: int, layout: Layout) -> Array:

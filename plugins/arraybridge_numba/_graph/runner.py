@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Generic
 
 from .._compiler_thread import Unavailable, with_numba
@@ -26,6 +26,10 @@ class Runner(Generic[Array]):
         self._written = [at for at, value in enumerate(graph.inputs) if value in written]
         self._programs: dict[bool, GraphProgram[Array] | None] = {}
         self._planner: Planner | None = None
+        self._alike: Callable[[tuple[Array, ...]], bool] = lambda inputs: False
+
+    def fits(self, inputs: tuple[Array, ...]) -> bool:
+        return self._alike(inputs)
 
     def __call__(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         watched = self.graph.observed
@@ -51,6 +55,7 @@ class Runner(Generic[Array]):
         from .program import GraphProgram
         from .units import Planner
 
+        self._alike = self.library.alike(inputs)
         self._planner = self._planner or Planner(team, Frozen(self.graph, inputs, self.library))
         return GraphProgram(self.graph, self.library, self._planner, watched=watched)
 
@@ -58,7 +63,7 @@ class Runner(Generic[Array]):
 def _load() -> None:
     from . import launch, program  # noqa: F401
 
-    launch.launcher()
+    launch.native()
 
 
 def _described(program: GraphProgram[Array]) -> Iterator[str]:

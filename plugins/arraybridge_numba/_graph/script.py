@@ -11,7 +11,7 @@ from arraybridge import Node
 from .._frame import FIELDS, FIRST, LAST, NEEDS_WORKERS, SCRATCH, THREADS
 from .._plan import LONGEST_FRAME, Plan, round_up, threads_for
 from .._team import Team
-from .launch import NOTHING, launcher, side_by_side
+from .launch import NOTHING, native
 
 Address: TypeAlias = tuple[int, int]
 """The index of one of a launch's arrays, or `ARENA` or `NOTHING`; and some bytes further on."""
@@ -68,7 +68,7 @@ def _joined(members: Sequence[tuple[Frame, int]], cores: int) -> Frame:
         for at, task in enumerate(own)
     )
     cost = sum(frame.cost for frame, _ in members)
-    header = [side_by_side(), 0, len(tasks), threads_for(len(tasks), cost, cores), 0, 0]
+    header = [native().side_by_side, 0, len(tasks), threads_for(len(tasks), cost, cores), 0, 0]
     assert len(header) == FIELDS
     return _frame(np.array(header + [word for task in tasks for word in task[1:]], np.int64), cost)
 
@@ -77,7 +77,7 @@ class Script:
     """Waves of plans. Those of one wave are independent, and run side by side."""
 
     def __init__(self, waves: Sequence[Sequence[Placed]], team: Team) -> None:
-        self.team, self.launch = team, launcher()
+        self.team, self.launch = team, native().launch
         self._joined: dict[tuple[tuple[int, int], ...], Frame] = {}
         self._waves: list[tuple[int, list[tuple[Placed, int]]]] = []
         """For each stage: the stage after its wave, and that wave's plans with their entries."""

@@ -34,7 +34,11 @@ def arraybridge_operations() -> Iterable[Callable[..., Any]]:
 
 @hookspec
 def arraybridge_runner(graph: Any) -> Callable[[tuple[Any, ...]], Any] | None:
-    """Offer to run a traced `Graph`: a function from the tuple of its inputs to its outputs."""
+    """Offer to run a traced `Graph`: a function from the tuple of its inputs to its outputs.
+
+    It may have a method ``fits(inputs)``, true only of arrays with the very types, shapes, strides
+    and dtypes that it has run on. That spares a call each array's `Backend.call_key`.
+    """
 
 
 @hookspec

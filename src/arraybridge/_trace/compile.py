@@ -1,6 +1,7 @@
 """Compile a function or a model, on whichever target its arrays lie."""
 
 from collections.abc import Callable, Hashable, Iterable
+from itertools import chain, compress
 from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -11,7 +12,7 @@ from .._backends.registry import library_of
 from .._backends.transfer import to_host
 from .._layers.module import Module
 from .graph import TraceError
-from .lending import lend, names_of, note_of
+from .lending import arrays_in, lend, note_of
 from .program import Call, Program
 from .snapshot import Ignored, Reading, Same, Snapshot
 from .tracer import NotReplayable
@@ -68,8 +69,18 @@ class Compiled(Module):
 
 class _Entry(NamedTuple):
     key: list[object]
+    described: list[object]
+    """The rest of the key, which takes longer to make: the arrays' shapes, strides and dtypes."""
     program: Program
-    compiled: Callable[..., Any] | None
+    compiled: Callable[..., Any] | None = None
+
+
+def _every_array(reading: Reading) -> tuple[Any, ...]:
+    return (*reading.arrays, *chain.from_iterable(map(arrays_in, map(vars, reading.caches))))
+
+
+def _described(library: Library, arrays: tuple[Any, ...]) -> list[object]:
+    return [library.call_key(arrays[i : i + _AT_ONCE]) for i in range(0, len(arrays), _AT_ONCE)]
 
 
 class _State:
@@ -87,13 +98,18 @@ class _State:
         if (found := self._look(things)) is None:
             return function(*args, **kwargs)
         library, reading, key = found
-        entries = self.entries
+        entries, arrays, described = self.entries, _every_array(reading), None
         for entry in entries:
-            if entry.key == key:
+            if entry.key == key and (
+                entry.program.fits(arrays)
+                or entry.described == (described := described or _described(library, arrays))
+            ):
                 if entry is not entries[0]:
                     self.entries = [entry, *[other for other in entries if other is not entry]]
                 return self._run(entry, library, reading)
-        return self._first(library, reading, key)
+        if None in (described := described or _described(library, arrays)):
+            return function(*args, **kwargs)  # another compiler or a transformation is at work
+        return self._first(library, reading, key, described)
 
     def _look(self, things: tuple[Any, ...]) -> tuple[Library, Reading, list[object]] | None:
         """The library of a call, what it reaches, and its key. None if it is to run as it is."""
@@ -117,19 +133,13 @@ class _State:
                 reading.weights = [reading.weights[i] for i in kept]
                 key.append(kept)
         for same in arrays, caches:
-            if len(places := dict(zip(map(id, same), range(len(same)), strict=True))) < len(same):
+            if len(set(map(id, same))) < len(same):
+                places = dict(zip(map(id, same), range(len(same)), strict=True))
                 key.append([places[id(x)] for x in same])
-        every = tuple(arrays + [vars(c)[name] for c in caches for name in names_of(c)])
-        described = [
-            library.call_key(every[i : i + _AT_ONCE]) for i in range(0, len(every), _AT_ONCE)
-        ]
-        if None in described:  # another compiler or a transformation is at work
-            return None
-        key.append(described)
         key += [(type(c), c.capacity, c.window, note_of(c).padded) for c in caches]
         key += [(host.shape, host.dtype, host.tobytes()) for host in map(to_host, reading.fixed)]
         if self.freeze:
-            key += [Same(x) for x, weight in zip(arrays, reading.weights, strict=True) if weight]
+            key.append(Same(*compress(arrays, reading.weights)))
         return library, reading, key
 
     def _call(self, library: Library, reading: Reading, most: Iterable[int | None] | None) -> Call:
@@ -149,16 +159,18 @@ class _State:
         direct = entry.program.direct
         return direct(function, args, kwargs) if direct else function(*args, **kwargs)
 
-    def _first(self, library: Library, reading: Reading, key: list[object]) -> Any:
+    def _first(
+        self, library: Library, reading: Reading, key: list[object], described: list[object]
+    ) -> Any:
         call, ignored = self._call(library, reading, None), len(self.ignored)
         program = Program(library, call, self.ignored, self.shared if self.freeze else None)
         try:
-            entry = _Entry(key, program, library.backend.jit(program))
+            entry = _Entry(key, described, program, library.backend.jit(program))
         except TraceError:
             raise
         except Exception:
             # A trace skips work, so its values may be wrong. The eager call raises if it should.
-            return self._run(_Entry(key, program, None), library, reading)
+            return self._run(_Entry(key, described, program), library, reading)
         finally:
             program.arrays, program._thread.call = [], None
         try:

@@ -10,6 +10,7 @@ from collections.abc import (
     Sequence,
 )
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -88,7 +89,7 @@ class Node:
     def operation(self) -> Operation[..., Any] | None:
         return self.function if isinstance(self.function, Operation) else None
 
-    @property
+    @cached_property
     def operands(self) -> list[Value]:
         return [x for x in leaves((self.args, self.kwargs)) if isinstance(x, Value)]
 

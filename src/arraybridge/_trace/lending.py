@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from .._backends.library import Library
@@ -19,6 +20,14 @@ def note_of(cache: KVCache) -> Note:
 
 def names_of(cache: KVCache) -> tuple[str, ...]:
     return _NAMES if "window" in vars(cache) else _NAMES[:4]
+
+
+_plain, _windowed = itemgetter(*_NAMES[:4]), itemgetter(*_NAMES)
+
+
+def arrays_in(attributes: Arrays) -> tuple[Any, ...]:
+    """A cache's arrays, in the order of `names_of`."""
+    return (_windowed if "window" in attributes else _plain)(attributes)
 
 
 class Lent(NamedTuple):

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
+from itertools import chain
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from .._layers.cache_buffers import Tokens
 from .._layers.holders import SEQUENCES, search, set_attributes
 from .call_site import LayerNamer, describe
 from .graph import Graph, TraceError
-from .lending import Lent, give_back, names_of, traced
+from .lending import Lent, arrays_in, give_back, names_of, traced
 from .reach import MISSING, Copy
 from .results import Build, Outcome, Recipe
 from .snapshot import Ignored
@@ -53,6 +54,8 @@ class Program:
         self.most: list[int] | None = None
         """For each cache, the most tokens that the function adds to it."""
         self.direct: Callable[..., Any] | None = None
+        self.fits: Callable[[tuple[Any, ...]], bool] = lambda arrays: False
+        """A runner's quick test that a call's arrays are just like the first call's."""
         self._replaces = True
         """Whether a call destroys the caches' buffers and returns new ones."""
         self._library, self._ignored, self._frozen = library, ignored, frozen
@@ -99,6 +102,7 @@ class Program:
             weights = zip(graph.inputs, call.weights, strict=False)
             graph.frozen = {value for value, weight in weights if weight} - written
         self._replaces, run = False, _runner(graph)
+        self.fits = getattr(run, "fits", self.fits)
         return lambda *arrays: run(arrays)
 
     def run(self, compiled: Callable[..., Any], call: Call) -> Any:
@@ -115,7 +119,7 @@ class Program:
 
     @staticmethod
     def _inputs(call: Call) -> list[Any]:
-        return call.arrays + [lent.arrays[n] for lent in call.lent for n in names_of(lent.cache)]
+        return [*call.arrays, *chain.from_iterable([arrays_in(lent.arrays) for lent in call.lent])]
 
     def _flat(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
         call: Call = self._thread.call

@@ -1,6 +1,7 @@
 """Take a traced function's result apart, and build one like it from each later call's arrays."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from .._backends.registry import is_array
@@ -95,6 +96,7 @@ class Recipe:
             )
         length, padded, free = note.length, note.padded, note.ticket != []
         origin = next((i for i, loan in enumerate(self._loans) if loan is note.loan), None)
+        pick = itemgetter(*places.values())
         on_loan = note.loan is not None and cache.keys is note.loan.buffers.keys
 
         def build(outcome: Outcome) -> KVCache:
@@ -104,6 +106,8 @@ class Recipe:
                 if on_loan and outcome.sharers is not None:
                     sharers = outcome.sharers[origin]
             note = Note(before + length, None, padded, [True] * free, None, sharers)
-            return shared(empty._with(note, **{n: outcome.arrays[i] for n, i in places.items()}))
+            made = empty._with(note)
+            vars(made).update(zip(places, pick(outcome.arrays), strict=True))
+            return made if sharers is None else shared(made)
 
         return build

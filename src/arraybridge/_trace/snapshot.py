@@ -23,13 +23,13 @@ _BY_VALUE = (Number, bytes, range, slice, Enum, np.dtype, frozenset)
 
 
 class Same:
-    """Equals only what stands for the very same object."""
+    """Equals only what stands for the very same objects."""
 
-    def __init__(self, thing: object) -> None:
-        self.thing = thing
+    def __init__(self, *things: object) -> None:
+        self.things, self._ids = things, [*map(id, things)]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and other.thing is self.thing
+        return isinstance(other, Same) and other._ids == self._ids
 
 
 def token(setting: object) -> object:

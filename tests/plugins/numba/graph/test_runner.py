@@ -215,3 +215,12 @@ def test_only_frozen_weights_are_repacked(rows, inputs, outputs, order, dtype):
     np.testing.assert_allclose(frozen(x), expected, atol=1e-4)
     for fast in (plain, ab.compile(layer, freeze=True)):
         np.testing.assert_allclose(fast(x), 2 * expected, atol=2e-4)
+
+
+def test_an_array_of_another_form_is_not_taken_for_the_last_one():
+    fast, x = ab.compile(lambda x: x + 1), np.arange(6, dtype=np.int32).reshape(2, 3)
+    changed = [x.copy() for _ in range(4)]
+    changed[0].shape, changed[1].shape, changed[2].dtype = (3, 2), (6,), np.float32
+    for other in (*changed, np.asfortranarray(x), x[:1]):
+        fast(x)
+        np.testing.assert_array_equal(fast(other), other + 1, strict=True)
