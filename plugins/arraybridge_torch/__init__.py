@@ -22,6 +22,15 @@ def arraybridge_constant(function: Callable[..., object]) -> None:
     vars(function)["_dynamo_marked_constant"] = True
 
 
+@ab.hookimpl
+def arraybridge_operators(backend: str) -> object:
+    if backend != "torch":
+        return None
+    from .checking import TorchOperators
+
+    return TorchOperators()
+
+
 @ab.hookimpl(trylast=True)
 def arraybridge_kernels(backend: str) -> dict[str, ab.Kernel]:
     if backend != "torch":

@@ -42,9 +42,15 @@ def eager(x: Tensor) -> bool:
     return (
         not is_dynamo_compiling()
         and type(x) in _PLAIN
-        and not (_dispatch_modes() or _in_jit_trace() or _in_functorch())
+        and not ((_dispatch_modes() and _intercepted()) or _in_jit_trace() or _in_functorch())
         and forward_ad._current_level < 0
     )
+
+
+def _intercepted() -> bool:
+    """Whether a dispatch mode does more than look on. What is checked must be what runs."""
+    stack = map(torch._C._get_dispatch_stack_at, range(_dispatch_modes()))
+    return not all(getattr(mode, "only_watches", False) for mode in stack)
 
 
 def call_key(operands: tuple[Any, ...]) -> Hashable | None:

@@ -47,3 +47,11 @@ def arraybridge_constant(function: Callable[..., Any]) -> None:
 
     It loads plugins or backends, and always gives one answer for the same arguments.
     """
+
+
+@hookspec
+def arraybridge_operators(backend: str) -> Any:
+    """Give an `arraybridge.testing.Operators` for the backend of this name, or None.
+
+    `crosscheck` and `record` then see that library's own code. It is imported before this is asked.
+    """

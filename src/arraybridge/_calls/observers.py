@@ -85,7 +85,7 @@ def observed(plan: Plan, operands: Values) -> Any:
     """Run a plan inside the observers."""
     if not plan.library.backend.tracing() and _bodies_only.get():
         return plan.candidates[-1].run(*operands)
-    if plan.library.backend.tracing() or getattr(_thread, "inside", False) or _inside.get():
+    if plan.library.backend.tracing() or hidden():
         return plan.run(operands)
     call = Call(plan, operands)
     proceed: Callable[[], Any] = call.run
@@ -93,6 +93,11 @@ def observed(plan: Plan, operands: Values) -> Any:
         proceed = partial(observer, call, proceed)
     with unobserved():
         return proceed()
+
+
+def hidden() -> bool:
+    """Whether this thread is inside an observed operation or an observer."""
+    return getattr(_thread, "inside", False) or _inside.get()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Exit with 1 if the script fails. Its operations up to there are still stored."""
+    """Exit with 1 if nothing is recorded or the script fails. What ran until then is stored."""
     script = Path(arguments.script)
     if not script.is_file():
         raise UsageError(f"there is no script {script}; give the path of a Python file")
@@ -40,13 +40,16 @@ def run(arguments: argparse.Namespace) -> int:
 
     writer = recorder.writer
     size = writer.path.stat().st_size
+    ok = failure is None and writer.calls > 0
     if arguments.json:
         facts = {"path": str(writer.path), "operations": writer.calls, "omitted": writer.omitted}
-        print(json.dumps({**facts, "bytes": size, "ok": failure is None}))
+        print(json.dumps({**facts, "bytes": size, "ok": ok}))
     else:
         done = f"recorded {writer.calls:,} operations in {arguments.output} ({size:,} bytes)"
         print(done, file=sys.stderr)
-    return int(failure is not None)
+    if not writer.calls:
+        print("nothing was recorded: the script ran no operation that we can see", file=sys.stderr)
+    return int(not ok)
 
 
 def _run_script(script: Path, rest: list[str]) -> None:

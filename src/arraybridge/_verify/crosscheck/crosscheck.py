@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 
 from ..._backends.registry import LIST_BACKEND
+from ..recordings.format import is_operator
 from .drift import compare
 from .judged_run import Run, run
+from .native import native_code
 from .render import progress_bar
 from .report import Report
 from .target_selection import choose, too_slow
@@ -15,9 +17,13 @@ from .user_function import UserFunction
 
 
 def crosscheck(
-    fn: Callable[..., object], *args: object, targets: str | Iterable[str] | None = None
+    fn: Callable[..., object],
+    /,
+    *args: object,
+    targets: str | Iterable[str] | None = None,
+    **kwargs: object,
 ) -> Report:
-    """Run ``fn(*args)`` on each target, by default on all that are present, and report on it.
+    """Run ``fn(*args, **kwargs)`` on each target, by default on all that are present.
 
     Each target gets its own copy of the arguments, and of ``fn`` if that is a `Module`, a method
     of one or a ``functools.partial``. Every operation is judged against a high-precision reference
@@ -25,11 +31,28 @@ def crosscheck(
     results are compared too, and their drift fails where rounding cannot explain it. To find that
     out, ``fn`` may be called some twenty more times.
 
+    Code that is written for one library, such as a module of its own, runs where its arrays lie or
+    on the named targets. Each of the library's operators is judged, if its plugin shows them.
+
     >>> from arraybridge import softmax
     >>> crosscheck(softmax, [[1.0, 2.0]], targets=["python", "numpy"]).ok
     True
     """
-    function, (chosen, broken) = UserFunction(fn, args), choose(targets)
+    targets = targets if targets is None or isinstance(targets, str) else list(targets)
+    if (code := native_code(fn, args, kwargs)) is None:
+        return _portable(UserFunction(partial(fn, **kwargs) if kwargs else fn, args), targets)
+    native = code.check(targets)
+    if code.claimed or any(is_operator(failure.op) for failure in native.failures):
+        return native
+    # Only trying tells whether a function of one library's arrays runs on the others.
+    report = _portable(UserFunction(partial(fn, **kwargs), args), targets)
+    ran = {row.target.partition(":")[0] for row in report.rows if not row.not_checked}
+    seen = any(not row.not_checked for row in native.rows)
+    return native if seen and (ran <= {code.backend} or not (args or kwargs)) else report
+
+
+def _portable(function: UserFunction, targets: str | Iterable[str] | None) -> Report:
+    chosen, broken = choose(targets)
     runs: list[Run] = []
     with progress_bar() as bar:
         # The slow target goes last, when the others have shown how much work there is.

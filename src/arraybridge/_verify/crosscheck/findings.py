@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._proofs import Expected, ExpectedTuple, Verdict, expect
 from ..recordings.capture import Capture, parts
+from ..recordings.operators import OperatorCall
 
 DRIFT = "drift"
 """The ``op`` of a failure that lies in the end result and in no operation."""
@@ -63,6 +64,8 @@ class Failure:
     bound: float = 0.0
     ratio: float = math.inf
     """The error over the bound."""
+    reproducer: str = field(default="", repr=False)
+    """For a library's own operator: a program that shows its fault with that library alone."""
 
     def __str__(self) -> str:
         return f"{self.op} on {self.target} at {self.location}: {self.reason}"
@@ -89,7 +92,7 @@ class Row:
     notes: list[str] = field(default_factory=list)
     unjudged: Counter[str] = field(default_factory=Counter)
     """How many operations or values were not judged, by the words that say why."""
-    evidence: Capture | None = field(default=None, repr=False, compare=False)
+    evidence: Capture | OperatorCall | None = field(default=None, repr=False, compare=False)
     """The first call that failed."""
 
     @property
@@ -101,7 +104,7 @@ class Row:
         """The step whose error came nearest to its bound, or went furthest past it."""
         return max(self.steps, key=lambda step: step.verdict.ratio, default=None)
 
-    def add(self, step: Step, call: Capture) -> None:
+    def add(self, step: Step, call: Capture | OperatorCall) -> None:
         self.steps.append(step)
         self.unjudged["values were not judged, since no bound holds for them"] += step.unbounded
         for kind, operand in step.nonfinite.items():
@@ -133,15 +136,19 @@ def judge(number: int, call: Capture, expected: Expected | ExpectedTuple) -> Ste
         dtype=min(due, key=lambda part: part.dtype.kind in "biu").dtype.name,
         verdict=verdict,
         error=max(map(_relative_error, results, due)) if verdict.ok else 0.0,
-        nonfinite={
-            kind: next((name for name, x in call.arrays.items() if test(x).any()), "")
-            for kind, test in KINDS.items()
-            if any(test(x).any() for x in results)
-        },
+        nonfinite=nonfinite(call.arrays, results),
         sample=sample(results[0]),
         rounds=any(np.any(part.bound) for part in due),
         unbounded=sum(int(np.sum(np.isinf(part.bound) & ~np.isnan(part.value))) for part in due),
     )  # fmt: skip
+
+
+def nonfinite(arrays: dict[str, np.ndarray], results: tuple[np.ndarray, ...]) -> dict[str, str]:
+    return {
+        kind: next((name for name, x in arrays.items() if test(x).any()), "")
+        for kind, test in KINDS.items()
+        if any(test(x).any() for x in results)
+    }
 
 
 def sample(x: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _COLOURS = {"ok": "green", "failed": "red", "not checked": "yellow"}
+_PROGRAM = 4000
 _FLOOR, _CEILING = 1e-4, 1e6
 """The plot's range: an exact result has ratio 0, and a wrong shape or a NaN an infinite one."""
 
@@ -34,6 +35,10 @@ class Page:
         self.notes = [printable(note) for note in (*notes, *_remarks(rows))]
         failed = sorted((r for r in rows if r.failures), key=lambda r: r.failures[0].step or np.inf)
         self.failures = {f"First failure on {_label(r)}": _details(r.failures[0]) for r in failed}
+        programs = [row.failures[0].reproducer for row in failed]
+        self.program = [printable(line) for line in next(filter(None, programs), "").splitlines()]
+        if sum(map(len, self.program)) > _PROGRAM:
+            self.program = ["# It is long, so it is only in the failure's `reproducer`."]
 
     def terminal(self) -> Group:
         table = Table(*self.head, box=None, pad_edge=False)
@@ -45,6 +50,8 @@ class Page:
         for title, details in self.failures.items():
             parts += ["", Text(title, "bold red")]
             parts += [Text(f"  {name:<10} {value}") for name, value in details.items()]
+        if self.program:
+            parts += ["", Text("Reproducer", "bold"), *map(Text, self.program)]
         return Group(*parts)
 
     def text(self) -> str:
@@ -69,6 +76,8 @@ class Page:
                 *map(line, facts.items()),
                 "</table>",
             ]
+        if self.program:
+            parts += ["<p><b>Reproducer</b></p><pre>", *map(escape, self.program), "</pre>"]
         return "\n".join([*parts, "</div>"])
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache
 
 from ..._backends.targets import Placement
 from ..._base.tensor_files import PathLike, open_tensors
@@ -10,8 +11,10 @@ from ..._calls.observers import Call, observe
 from ..._trace.call_site import describe
 from ..recordings.capture import Capture, Capturer, Result, parts
 from ..recordings.memory_layout import lay_out
-from ..recordings.reader import Recording
+from ..recordings.operators import OperatorCall, operators_of
+from ..recordings.reader import OPERATOR, Recording
 from .findings import Row, judge, reference
+from .native import OperatorLog
 from .render import progress_bar
 from .report import Report
 from .target_selection import choose, effort, too_slow
@@ -30,10 +33,15 @@ def replay(path: PathLike, targets: str | Iterable[str] | None = None) -> Report
         able = [(row, place) for row, place in chosen if place and not row.not_checked]
 
         recorded: dict[str, Row] = {}
+        reruns = _OperatorReruns(able)
         entries = bar.track(recording.entries, description="replay")
         for number, (entry, why) in enumerate(entries, 1):
             step, target = f"step {number}, {entry.op}", entry.texts["target"]
             row = recorded.setdefault(target, Row(target, named=True, recorded=True))
+            if why == OPERATOR:
+                if why := reruns.replay(number, recording.load_operator(entry), row):
+                    row.not_checked = row.not_checked or f"{step}: {why}"
+                continue
             if not why:
                 call = recording.load(entry)
                 try:
@@ -53,6 +61,12 @@ def replay(path: PathLike, targets: str | Iterable[str] | None = None) -> Report
                     why = describe(error, located=False)
                     row.not_checked = row.not_checked or f"{step}, did not run: {why}"
 
+    reruns.close()
+    for row in *recorded.values(), *(row for row, _ in able):
+        if not row.steps:
+            row.not_checked = row.not_checked or "none of the recorded calls could be judged there"
+    for row in list(recorded.values())[:1]:
+        row.unjudged.update(recording.not_judged)
     facts = ", ".join(f"{name} {value}" for name, value in recording.environment.items())
     notes.append(f"Recorded with {facts}")
     if recording.error:
@@ -60,6 +74,44 @@ def replay(path: PathLike, targets: str | Iterable[str] | None = None) -> Report
     if recording.omitted:
         notes.append(f"{recording.omitted:,} operations ran, but could not be recorded")
     return Report([*recorded.values(), *(row for row, _ in chosen)], notes, recording.environment)
+
+
+class _OperatorReruns:
+    """Judges the recorded calls of libraries' own operators, and reruns them on their targets."""
+
+    def __init__(self, able: list[tuple[Row, Placement]]) -> None:
+        self._able, self._operators = able, cache(operators_of)
+        self._logs: dict[int, OperatorLog] = {}
+
+    def replay(self, number: int, call: OperatorCall, recorded: Row) -> str:
+        """Give the reason if the call is not checked at all."""
+        backend = call.target.partition(":")[0]
+        if (operators := self._operators(backend)) is None:
+            return f"judging it needs {backend:.40}, installed and among the targets"
+        if why := operators.obstacle(call):
+            return why
+
+        def log(row: Row) -> OperatorLog:
+            return self._logs.setdefault(id(row), OperatorLog(operators, row))
+
+        judged = len(recorded.steps)
+        log(recorded).called(call, number)
+        for row, place in self._able:
+            if place.library.name != backend:
+                row.unjudged[f"calls of {backend}'s own operators cannot run there"] += 1
+            elif len(recorded.steps) == judged:  # the reference may have refused its values
+                log(row).missed(call.op, "the recorded call was not")
+            else:
+                try:
+                    log(row).called(operators.rerun(call, place.target), number)
+                except Exception as error:
+                    why = f"step {number}, {call.op}, did not run: {describe(error, located=False)}"
+                    row.not_checked = row.not_checked or why
+        return ""
+
+    def close(self) -> None:
+        for log in self._logs.values():
+            log.close()
 
 
 def _rerun(recorded: Capture, place: Placement) -> list[Capture]:

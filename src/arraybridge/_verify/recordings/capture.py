@@ -46,6 +46,10 @@ class Capture:
     fault: str
     """What the kernel did wrong apart from the values that it returned."""
 
+    @property
+    def op(self) -> str:
+        return self.operation.name
+
 
 def readable(arrays: Sequence[Array]) -> list[np.ndarray]:
     """Arrays on the host, or none at all if one has no values, as under a compiler."""

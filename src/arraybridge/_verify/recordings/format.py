@@ -16,6 +16,7 @@ MAX_CALLS = 100_000
 MAX_TEXT = 1_000
 MAX_LINE = 1 << 16
 MAX_CALLS_BYTES = 1 << 28
+MAX_REASONS = 200
 MAX_RANK = 32
 MAX_EMPTY = 1 << 20
 
@@ -34,6 +35,11 @@ def raw(x: np.ndarray) -> np.ndarray:
 def tensor_name(dtype: str, data: np.ndarray) -> str:
     """Names come from content, so equal arrays are stored once and damage shows."""
     return f"{dtype}-{hashlib.sha256(data.data).hexdigest()[:24]}"
+
+
+def is_operator(op: str) -> bool:
+    """Whether a call's name is that of a library's own operator: space.name.overload."""
+    return op.count(".") >= 2
 
 
 def encode(setting: object) -> object:

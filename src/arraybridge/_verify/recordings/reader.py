@@ -21,6 +21,10 @@ from ..._calls.plan import Plan
 from . import format
 from .capture import Capture, map_parts, parts
 from .memory_layout import Layout
+from .operators import OperatorCall
+
+OPERATOR = "it is a library's own operator"
+"""The reason beside a call that only its library's plugin can check."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class Recording:
             facts = _object(metadata["environment"])
             self.environment = {_text(k, "a name"): _text(v, k) for k, v in facts.items()}
             self.omitted = _count(metadata["omitted"])
+            reasons = _object(metadata.get("not_judged", "{}")).items()
+            self.not_judged = {_text(k, "a reason"): _typed(n, int, k) for k, n in reasons}
             self.error = _text(metadata["error"], "error")
             _require(format.CALLS in self._names, "the list of calls is missing")
             shape, dtype = vars(describe(tensors, format.CALLS)).values()
@@ -85,7 +91,11 @@ class Recording:
         for number, line in enumerate(io.BytesIO(lines), 1):
             with self._parsing(f"call {number}"):
                 entry = self._entry(_object(line))
-                self.entries.append((entry, _obstacle(self.operations.get(entry.op), entry)))
+                operation = self.operations.get(entry.op)
+                if operation is None and format.is_operator(entry.op):
+                    self.entries.append((entry, OPERATOR))
+                else:
+                    self.entries.append((entry, _obstacle(operation, entry)))
 
     @contextmanager
     def _parsing(self, what: str) -> Iterator[None]:
@@ -128,6 +138,14 @@ class Recording:
         arrays = {name: self._array(view) for name, view in entry.views.items()}
         operation, result = self.operations[entry.op], map_parts(self._array, entry.result)
         return Capture(operation, arrays, entry.settings, entry.layouts, result, **entry.texts)
+
+    def load_operator(self, entry: Entry) -> OperatorCall:
+        arrays = {name: self._array(view) for name, view in entry.views.items()}
+        return OperatorCall(
+            entry.op, arrays=arrays, strides={k: x.strides for k, x in entry.layouts.items()},
+            settings=entry.settings, result=tuple(map(self._array, parts(entry.result))),
+            **entry.texts,
+        )  # fmt: skip
 
     def _array(self, view: _View) -> np.ndarray:
         with self._parsing(f"tensor {view.tensor:.40}"):

@@ -4,12 +4,15 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
+from ..._backends.loading import specs
 from ..._base.tensor_files import PathLike
-from ..._calls.observers import Call, observe
+from ..._calls.observers import Call, hidden, observe
 from ..._trace.call_site import describe
-from .capture import Capturer, Result
+from .capture import Capture, Capturer, Result
+from .on_import import on_import
+from .operators import OperatorCall, operators_of
 from .writer import Writer
 
 
@@ -31,6 +34,21 @@ class Recorder:
         with self._lock:
             full = self._process is None or self.writer.full
         result, captured = (proceed(), None) if full else self._capture(call, proceed)
+        self._add(captured)
+        return result
+
+    def wants(self) -> bool:
+        return self._process == os.getpid() and not self._broken and not hidden()
+
+    def called(self, call: OperatorCall) -> None:
+        if call.result:
+            self._add(call)
+
+    def missed(self, op: str, why: str) -> None:
+        with self._lock:
+            self.writer.not_judged[f"calls of {op:.100} were not judged: {why:.150}"] += 1
+
+    def _add(self, captured: Capture | OperatorCall | None) -> None:
         with self._lock:
             try:
                 if self._process is not None:  # another thread may have ended the block
@@ -38,7 +56,6 @@ class Recorder:
             except BaseException as error:
                 self._broken = error
                 raise
-        return result
 
     def note_ending(self, error: BaseException) -> BaseException | None:
         """Keep the exception that ended the code, and give it back unless it is a clean exit."""
@@ -60,17 +77,31 @@ class Recorder:
 
 
 @contextmanager
+def _watching_operators(recorder: Recorder) -> Iterator[None]:
+    """Watch each library whose plugin shows its operators, from the moment that it is imported."""
+
+    def watch(package: str) -> None:
+        for name, spec in specs().items():
+            if spec.package == package and (operators := operators_of(name)):
+                watches.enter_context(operators.watch(recorder))
+
+    with ExitStack() as watches, on_import({spec.package for spec in specs().values()}, watch):
+        yield
+
+
+@contextmanager
 def record(path: PathLike, *, all_threads: bool = False) -> Iterator[Recorder]:
     """Store each operation of a ``with`` block in a file, for ``arraybridge replay``.
 
     The file appears whole when the block ends. If the block raises, the file holds the operations
     up to there and names the exception; after Ctrl-C or a failed write, the path stays as it was.
-    Only this thread's operations are stored, unless ``all_threads`` is set.
+    Only this thread's operations are stored, unless ``all_threads`` is set. So are this thread's
+    calls of a library's own operators, if its plugin shows them.
     """
     with closing(Writer(path)) as writer:
         recorder = Recorder(writer)
         try:
-            with observe(recorder, all_threads=all_threads):
+            with observe(recorder, all_threads=all_threads), _watching_operators(recorder):
                 yield recorder
         except (Exception, SystemExit) as error:
             recorder.note_ending(error)

@@ -5,6 +5,7 @@ import json
 import platform
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from ..._base.tensor_files import STORED_DTYPES, PathLike, replacing
 from . import format
 from .capture import Capture, map_parts, parts
 from .memory_layout import layout_of, memory_order
+from .operators import OperatorCall
 
 _CODES = {name: code for code, name in STORED_DTYPES.items()}
 _CHUNK = 1 << 20
@@ -47,6 +49,8 @@ class Writer:
         self.calls = 0
         self.omitted = 0
         """Calls that ran, but had no values to read or were past the format's limits."""
+        self.not_judged: Counter[str] = Counter()
+        """Calls of a library's operators that nothing could judge, by the words that say why."""
 
     def close(self) -> None:
         self._data.close()
@@ -57,7 +61,7 @@ class Writer:
         room = format.MAX_CALLS_BYTES - self._lines.tell()
         return self.calls >= format.MAX_CALLS or room < format.MAX_LINE
 
-    def add(self, call: Capture | None) -> None:
+    def add(self, call: Capture | OperatorCall | None) -> None:
         with _writing(self.path):
             line = self._line(call) if call and not self.full else b""
             if not 0 < len(line) <= format.MAX_LINE:
@@ -67,7 +71,7 @@ class Writer:
         self._digest.update(line)
         self.calls += 1
 
-    def _line(self, call: Capture) -> bytes:
+    def _line(self, call: Capture | OperatorCall) -> bytes:
         """Store a call's arrays, and give its line, which is empty if the format cannot hold it."""
         try:
             settings = {name: format.encode(value) for name, value in call.settings.items()}
@@ -76,7 +80,7 @@ class Writer:
         if not all(format.fits(x.shape) for x in (*parts(call.result), *call.arrays.values())):
             return b""
         entry = {
-            "op": call.operation.name,
+            "op": call.op,
             **{name: getattr(call, name)[-format.MAX_TEXT :] for name in format.TEXTS},
             "arrays": {
                 k: self._store(x) | call.layouts[k]._asdict() for k, x in call.arrays.items()
@@ -119,6 +123,7 @@ class Writer:
             "environment": json.dumps(environment or this_environment()),
             "calls_sha256": self._digest.hexdigest(),
             "omitted": str(self.omitted),
+            "not_judged": json.dumps(dict(self.not_judged.most_common(format.MAX_REASONS))),
             "error": error.encode(errors="replace").decode()[: format.MAX_TEXT],
         }
         header: dict[str, object] = {"__metadata__": metadata}
