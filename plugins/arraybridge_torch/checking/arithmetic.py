@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
@@ -108,7 +109,9 @@ class Arithmetic(TorchDispatchMode):
 
     def halved(self, x: Tensor) -> Tensor:
         with torch._C._DisableTorchDispatch():
-            return tensor_of(ball_of(x).rounded(self.roundings.half))
+            ball = ball_of(x).rounded(self.roundings.half)
+            underflow = float(ml_dtypes.finfo(self.roundings.dtype).smallest_subnormal)
+            return tensor_of(Ball(ball.value, ball.error + underflow))
 
     def unwritten(self, x: Tensor) -> Tensor:
         with torch._C._DisableTorchDispatch():

@@ -64,7 +64,7 @@ def reference(func: OpOverload, call: OperatorCall) -> Reference:
         found = _estimated(func, call, r)
     parts = [first or found.parts[0], *found.parts[1 : _SCRATCH.get(name)]]
     if r.half and call.target == "torch:cpu":
-        halves.allow(name, named, parts, r.half)
+        halves.allow(name, named, parts, r)
     if len(parts) == len(call.result) and all(parts):
         values = ties.settle(name, named, [x.value for x in parts if x], list(call.result))
         parts = [x and replace(x, value=value) for x, value in zip(parts, values, strict=True)]

@@ -13,6 +13,7 @@ from arraybridge.testing import OperatorCall
 
 from . import calls
 from .judge import examine
+from .safety import obstacle
 from .tensors import Host, host, in_memory, is_float, narrowed, undisturbed
 from .watch import is_view, rerun
 
@@ -55,7 +56,8 @@ def _shrunk(call: OperatorCall) -> OperatorCall:
         for trials, smaller in enumerate(_smaller(call), trials + 1):  # noqa: B020
             if trials > _TRIALS:
                 return call
-            if failed := _failing(smaller):
+            # Some kernels trust their arguments, so only calls that a file could ask for are tried.
+            if not obstacle(smaller) and (failed := _failing(smaller)):
                 call = failed
                 break
         else:
@@ -63,12 +65,22 @@ def _shrunk(call: OperatorCall) -> OperatorCall:
 
 
 def _smaller(call: OperatorCall) -> Iterator[OperatorCall]:
-    """The call with all axes of one length cut, the longest first."""
+    """The call with all axes of one length cut, the longest first; and with dense operands."""
+    dense = {k: torch.empty(x.shape, device="meta").stride() for k, x in call.arrays.items()}
+    settings = {name: _at_the_start(x) for name, x in call.settings.items()}
+    if (dense, settings) != (call.strides, call.settings):
+        yield replace(call, strides=dense, settings=settings)
     lengths = {n for x in call.arrays.values() for n in x.shape if n > 2}
     for old in sorted(lengths, reverse=True):
         for new in dict.fromkeys((2, max(old // 8, 2), (old + 1) // 2)):
             yield _cut(call, old, new, 0)
         yield _cut(call, old, (old + 1) // 2, old // 2)
+
+
+def _at_the_start(x: object) -> object:
+    if isinstance(x, list):
+        return [_at_the_start(item) for item in x]
+    return x | {"offset": 0} if isinstance(x, dict) and "offset" in x else x
 
 
 def _cut(call: OperatorCall, old: int, new: int, start: int) -> OperatorCall:
@@ -114,7 +126,9 @@ def _operand(variable: str, x: Host, scale: float | None) -> str:
         )
         return f"{variable} = {draw}.float().to({dtype})"
     if x.size <= _FEW:
-        values = x.astype(np.float32) if x.dtype.name == "bfloat16" else x
+        # The shortest digits that give the same float32 again.
+        short = is_float(x) and x.itemsize <= 4
+        values = x.astype(np.float32).astype(str).astype(float) if short else x
         shape = "" if x.size else f".reshape({x.shape})"
         return f"{variable} = torch.tensor({_literal(values.tolist())}, dtype={dtype}){shape}"
     packed = base64.b64encode(zlib.compress(np.ascontiguousarray(x).tobytes())).decode()

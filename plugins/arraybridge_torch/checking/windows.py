@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from .balls import Ball, Roundings, bilinear, pointwise, summed
+from .calls import Named
 from .rules import rule
 from .tensors import Host
 
 Sizes = Sequence[int]
+Part = Callable[[Host], Host]
+"""Applied to each partial result before they are added up."""
 
 
 def per_axis(setting: Sizes | int, axes: int) -> tuple[int, ...]:
@@ -50,7 +53,9 @@ class _Windows:
 class _Convolution(_Windows):
     """Each of the image, the weight and the result, as a product of the other two."""
 
-    groups = 1
+    def __init__(self, groups: int, *window: Sizes) -> None:
+        super().__init__(*window)
+        self.groups = groups
 
     def _rows(self, x: Host) -> Host:
         """``(batch, groups, channels, positions)``"""
@@ -65,16 +70,18 @@ class _Convolution(_Windows):
             y[written] += (self._matrices(w[place]) @ self._rows(x[read])).reshape(y[written].shape)
         return y
 
-    def image(self, y: Host, w: Host, shape: Sizes) -> Host:
+    def image(self, y: Host, w: Host, shape: Sizes, each: Part = np.asarray) -> Host:
         x = np.zeros(shape, y.dtype)
         for place, read, written in self.meetings(shape[2:], y.shape[2:]):
-            x[read] += (self._matrices(w[place]).mT @ self._rows(y[written])).reshape(x[read].shape)
+            part = each(self._matrices(w[place]).mT @ self._rows(y[written]))
+            x[read] += part.reshape(x[read].shape)
         return x
 
-    def weight(self, y: Host, x: Host, shape: Sizes) -> Host:
+    def weight(self, y: Host, x: Host, shape: Sizes, each: Part = np.asarray) -> Host:
         w = np.zeros(shape, x.dtype)
         for place, read, written in self.meetings(x.shape[2:], y.shape[2:]):
-            w[place] = (self._rows(y[written]) @ self._rows(x[read]).mT).sum(0).reshape(shape[:2])
+            parts = each(self._rows(y[written]) @ self._rows(x[read]).mT)
+            w[place] = parts.sum(0).reshape(shape[:2])
         return w
 
 
@@ -84,8 +91,8 @@ def _convolution(
     dilation: Sizes, transposed: bool, extra: Sizes, groups: int, *_: object,
 ) -> Ball:  # fmt: skip
     (batch, channels, *image), (rows, columns, *kernel) = x.value.shape, w.value.shape
-    c = _Convolution(kernel, stride, padding, dilation)
-    c.groups, terms = groups, channels // groups * math.prod(kernel)
+    c = _Convolution(groups, kernel, stride, padding, dilation)
+    terms = channels // groups * math.prod(kernel)
     product: Callable[[Host, Host, Sizes], Host]
     if transposed:
         sizes = zip(image, kernel, per_axis(extra, len(kernel)), *c.settings, strict=True)
@@ -106,8 +113,8 @@ def _convolution_backward(
     r: Roundings, grad: Ball, x: Ball, w: Ball, _: object, stride: Sizes, padding: Sizes,
     dilation: Sizes, transposed: bool, extra: Sizes, groups: int, wanted: list[bool],
 ) -> tuple[Ball | None, ...]:  # fmt: skip
-    c = _Convolution(w.value.shape[2:], stride, padding, dilation)
-    c.groups, back = groups, c.result if transposed else c.image
+    c = _Convolution(groups, w.value.shape[2:], stride, padding, dilation)
+    back = c.result if transposed else c.image
     result, image = (x, grad) if transposed else (grad, x)
     by_x = grad.value.shape[1] // groups * math.prod(c.kernel)
     by_w = len(x.value) * math.prod(result.value.shape[2:])
@@ -117,6 +124,24 @@ def _convolution_backward(
         lambda: summed(lambda g: g.sum((0, *range(2, g.ndim))), grad, r.u),
     )
     return tuple(make() if want else None for make, want in zip(gradients, wanted, strict=True))
+
+
+def partial_sums(name: str, a: Named) -> Iterator[tuple[int, int, Host]]:
+    """For each result that is built from parts: its place, their count, and their added sizes.
+
+    Without oneDNN, an image has a part for each place in the window, and a weight for each image.
+    """
+    x, w = a["input"].astype(float), a["weight"].astype(float)
+    c = _Convolution(a["groups"], w.shape[2:], a["stride"], a["padding"], a["dilation"])
+    if name == "convolution":
+        if a["transposed"]:
+            yield 0, math.prod(c.kernel), c.image(x, w, a["shape"], np.abs)
+        return
+    grad = a["grad_output"].astype(float)
+    if not a["transposed"]:
+        yield 0, math.prod(c.kernel), c.image(grad, w, x.shape, np.abs)
+    yield 1, len(x), c.weight(*((x, grad) if a["transposed"] else (grad, x)), w.shape, np.abs)
+    yield 2, len(x), np.abs(grad.reshape(*grad.shape[:2], -1).sum(2)).sum(0)
 
 
 def _max_pool(axes: int, x: Ball, *settings: Any) -> tuple[Ball, Ball]:

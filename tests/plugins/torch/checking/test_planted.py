@@ -117,7 +117,7 @@ FAULTS = {
 @pytest.mark.parametrize("dtype", [SINGLE, HALF, torch.float16, torch.float64], ids=str)
 def test_the_model_passes_without_a_fault(dtype):
     report = check(dtype)
-    assert report.ok, report
+    assert report.ok, str(report)
 
 
 @pytest.mark.parametrize("case", FAULTS)
@@ -148,7 +148,8 @@ def test_a_backward_step_has_the_line_of_its_forward_and_no_other_call_is_blamed
 
 def test_a_fault_in_a_common_operator_does_not_reach_the_references_of_others():
     with planted("exp", scaled(1.01)), planted("sigmoid", scaled(1.01)), planted("erf", scaled(2)):
-        assert check(SINGLE).ok  # the model calls none of them
+        failures = check(SINGLE).failures
+    assert [failure.op for failure in failures] == ["aten.exp.default"]  # in erfinv's backward
 
 
 def test_a_large_call_names_the_right_element_and_draws_its_operands():
