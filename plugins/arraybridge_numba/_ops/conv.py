@@ -26,7 +26,7 @@ _DEPTH = 1536  # products after which sums are put by, so that long ones stay ac
 # Nanoseconds, as in a plan.
 _PRODUCT = 0.125  # of two vectors
 _WEIGHT = 0.04  # to fetch one
-_SUM = 0.4  # to put one vector by
+_SUM = 0.8  # to put one vector by
 
 
 class ConvJob(WindowsJob):
@@ -56,6 +56,7 @@ class _Strip(NamedTuple):
     channels: list[Value]
     weights: list[Pointer]
     sums: list[Pointer]
+    following: Pointer  # the next strip's first weights
     places: Pointer
     depth: Value
     resumed: Value  # whether the sums hold earlier stretches
@@ -67,6 +68,8 @@ def _biased(job: ConvJob, total: Value, channel: Value) -> Value:
 
 def _tile(job: ConvJob, strip: _Strip, spans: Sequence[Span]) -> list[list[Value]]:
     def read(k: Value) -> list[Value]:
+        # On a small image each weight is used just a few times, so memory would hold it up.
+        (strip.following + k % job.height * job.weight_step + k).prefetch(2)
         # Stale values past the end might be subnormal, which is slow on some processors.
         return [span.keep((job.staged + strip.places[k])[span.whole]) for span in spans]
 
@@ -120,7 +123,8 @@ def _stretch(
         # With one stretch, no sum has to outlast its strip.
         top = job.sums + select(depth < length, row - first, 0) * job.pitch
         sums = [top + i * job.pitch for i in range(job.height)]
-        strip = _Strip(channels, weights, sums, places, depth, k > 0)
+        following = job.weight + (row + job.height) * job.weight_step + k
+        strip = _Strip(channels, weights, sums, following, places, depth, k > 0)
         for pixel in loop(0, whole, width):
             spans = [Span(pixel + j, lanes) for j in range(0, width, lanes)]
             tile = _tile(job, strip, spans)
@@ -210,9 +214,8 @@ def plan_conv(
         add_depthwise(plan, "conv", x, settings, weight, bias)
         return
     windows, lanes = Windows.of(plan, x, weight.shape[0], *settings), plan.machine.lanes(x.real)
-    height = min(
-        tile_height(plan.machine, _VECTORS), 2 if outputs <= 2 else 4 if outputs <= 4 else 8
-    )
+    # Each height is compiled apart, so there are few.
+    height = min(tile_height(plan.machine, _VECTORS), max(1 << (outputs - 1).bit_length(), 2))
     shares = [(n, outputs) for n in even_sizes(groups, groups)]
     shares += [(1, n) for n in even_sizes(outputs, outputs, height)]
     cuts = windows.cuts(_REGION_VECTORS * lanes, _VECTORS * lanes)

@@ -27,7 +27,7 @@ _MOST_ROWS = 8  # in a tile
 _MOST_TAPS = 11  # in a block: their weights stay in registers
 _MOST_LOADED = 4  # vectors that are read at once, of which a stride keeps a part
 _AHEAD = 2048  # bytes: how far past the next band a tile prefetches, and the most that it does
-_FAR = 1 << 30  # places within a window are 32-bit
+_WIDEST = 32  # from the first column of a block to its last
 _TAP, _TILE = 0.2, 10  # nanoseconds for one tap of a vector, and to start on a tile
 
 
@@ -36,9 +36,9 @@ class DepthwiseJob(Job):
 
     kind: Kind
     tile: tuple[int, int]  # outputs in registers
-    block: tuple[int, int]  # taps that are applied at once: all of the window's, or one
+    block: tuple[int, int]  # taps that are applied at once; along each axis, all or one
     stride: tuple[int, int]
-    dilation: tuple[int, int]
+    dilation: tuple[int, int]  # within a block
     small: bool  # whether a window is one block
     long: bool  # whether it has more than one round of taps
     x: Memory
@@ -95,7 +95,9 @@ def _apply_block(
         for at, tap, axis in zip(tile.corner, first, tile.axes, strict=True)
     )
     rows, loaded = select((layer >= 0) & (layer < z.size), y.size, 0), spanned(width, across)
-    left, right = (minimum(maximum(n - column, 0), _FAR).to("int32") for n in (0, x.size))
+    left, right = (
+        minimum(maximum(n - column, 0), _WIDEST + loaded).to("int32") for n in (0, x.size)
+    )
     start = tile.channel * job.weight_step + (first[0] * y.taps + first[1]) * x.taps + first[2]
     # By row of the input, and by place of a vector in it: the sums that use it, and how.
     uses: dict[int, dict[int, list[tuple[Variable, int, Value | None]]]] = {}
@@ -220,14 +222,12 @@ def add_depthwise(
 ) -> None:
     """The settings are those of `spatial_axes`."""
     given = spatial_axes(x, *settings)
-    if max(axis.reach for axis in given) >= _FAR // 2:
-        return
     out = plan.result((*x.shape[:2], *(axis.outputs for axis in given)), x.dtype)
-    if three_axes(spatial_axes(x, *settings))[2].step != 1:
+    if three_axes(given)[2].step != 1:
         x = plan.copy(x)
     deep, down, across = axes = three_axes(spatial_axes(x, *settings))
     taps, lanes = math.prod(axis.taps for axis in axes), plan.machine.lanes(x.real)
-    blocks = [(down.taps, across.taps), (down.taps, 1), (1, 1)]
+    blocks = [(down.taps, across.taps if across.reach <= _WIDEST else 1), (down.taps, 1), (1, 1)]
     block = next(block for block in blocks if math.prod(block) <= _MOST_TAPS)
     height, width = _tile_shape(plan, lanes, down, across, math.prod(block) if weight else 0)
     stride = across.stride if width > 1 else 1
@@ -236,14 +236,14 @@ def add_depthwise(
     sizes = (*x.shape[:2], deep.outputs, *tiles)
     boxes, tasks = cut_boxes(plan, sizes, cost)
     ragged = deep.padding or down.padding or down.outputs % height
-    blanks = round_up(across.reach + spanned(width, stride), lanes) if ragged else 0
+    blanks = round_up(_WIDEST + spanned(width, stride), lanes) if ragged else 0
     job = DepthwiseJob(
         real=x.real,
         kind=kind,
         tile=(height, width),
         block=block,
         stride=(down.stride, stride),
-        dilation=(down.dilation, across.dilation),
+        dilation=(down.dilation if block[0] > 1 else 1, across.dilation if block[1] > 1 else 1),
         small=taps == math.prod(block),
         long=taps > ROUND,
         x=x,

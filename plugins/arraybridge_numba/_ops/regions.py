@@ -17,7 +17,7 @@ _LONGEST_STEP = 8  # values further apart are staged one by one
 
 # Nanoseconds, as in a plan.
 _LISTING = 3  # of one move
-_LOAD = 0.45  # of each vector that a move spans
+_LOAD = 0.9  # of each vector that a move spans
 _TASK = 300
 _STRAGGLER = 0.1  # of a task: what threads lose by not finishing together
 
@@ -105,10 +105,8 @@ class Windows:
         z, y, x = self.axes
         # Shifts along any other axis would leave gaps between the region's outputs.
         along, length = (y, rows) if rows > 1 else (x, columns)
-        shift = (
-            images == 1
-            and _views(along, True) * (length + _more(along, True)) < along.taps * length
-        )
+        shared = _views(along, True) * (length + _more(along, True))
+        shift = images == 1 and shared < along.taps * length
         shifted = (False, shift and rows > 1, shift and rows == 1)
         high, wide = rows + _more(y, shifted[1]), columns + _more(x, shifted[2])
         # Past a million places, float32 no longer tells which row a lane is in.
@@ -123,7 +121,7 @@ class Windows:
         return Cut(images, rows, columns, shifted, regions, views, pitch, moves, joined)
 
     def staging_cost(self, cut: Cut, channels: int) -> float:
-        return _TASK + cut.moves * (_LISTING + channels * _LOAD * (self.step or 10))
+        return _TASK + cut.moves * (_LISTING + channels * _LOAD * (self.step or _LONGEST_STEP))
 
     def duration(self, tasks: int, cost: float) -> float:
         """How long the threads take over tasks that cost so much each."""

@@ -27,6 +27,8 @@ from .._simd import (
 )
 from .images import spanned
 
+_AHEAD = 4  # channels: a region's part of each is too short for the processor to prefetch
+
 
 class WindowsJob(Job):
     """Everything has three axes here. An image is one layer of one item of the batch."""
@@ -143,6 +145,7 @@ def stage(job: WindowsJob, moves: Value, first: Value, channels: Value) -> None:
         staged = job.staged + channel * job.channel_pitch
         for move in loop(0, moves):
             source, target = x + job.moves[2 * move], staged + job.moves[2 * move + 1]
+            (source + _AHEAD * job.x_channel).prefetch(2)
             if job.step:
                 values = source.where(masks[Span(move * wide, wide)])
                 target[Span(0, lanes)] = shuffle(range(0, lanes * job.step, job.step), values)

@@ -24,10 +24,8 @@ def turn(job: TransposeJob, task: Value) -> None:
     lanes, start, rest = job.lanes, task % down * _BATCH, task // down
     column, matrix = rest % across * _BAND, rest // across
     x = job.x + job.x_matrices(matrix) + column * job.step
-    out, width = (
-        job.out + matrix * job.rows * job.width + column,
-        minimum(_BAND, job.width - column),
-    )
+    out = job.out + matrix * job.rows * job.width + column
+    width = minimum(_BAND, job.width - column)
     for part in sweep(width, lanes):
         places = [minimum(part.start + j, width - 1) for j in range(lanes)]
         for first in loop(start, minimum(start + _BATCH, job.rows), lanes):

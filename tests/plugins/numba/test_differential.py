@@ -127,7 +127,7 @@ class Draw:
             kernel = self.pick((1,) * axes, (3,) * axes, self.each_axis(axes, 1, 2, 3, 7, 16))
             stride = self.pick((1,) * axes, (2,) * axes, self.each_axis(axes, 1, 2, 3, 4, 16))
             padding = self.pick(tuple(n // 2 for n in kernel), self.each_axis(axes, 0, 0, 1, 5))
-            dilation = self.pick((1,) * axes, self.each_axis(axes, 1, 2, 9))
+            dilation = self.pick((1,) * axes, self.each_axis(axes, 1, 2, 9, 20))
             spare = np.add(size, 2 * np.array(padding)) - np.subtract(kernel, 1) * dilation
             reads = batch * groups * math.prod(kernel) * math.prod(np.maximum(spare, size))
             if min(spare) > 0 and reads * inputs * (outputs + 30) < 30_000_000:

@@ -37,6 +37,7 @@ FORMS = {
     "a stride and a dilation": ((2, 3, 999), (9, 3, 5), {"stride": 2, "dilation": 3}),
     "three axes": ((2, 4, 5, 6, 7), (18, 2, 3, 2, 3), {"padding": 1, "groups": 2}),
     "depthwise": ((2, 70, 14, 14), (70, 1, 3, 3), {"padding": 1, "groups": 70}),
+    "depthwise, far apart": ((1, 2, 90, 99), (2, 1, 3, 3), {"dilation": 40, "groups": 2}),
     "depthwise with a stride": ((1, 9, 57, 57), (9, 1, 5, 5), {"stride": 2, "groups": 9}),
 }
 
