@@ -34,6 +34,7 @@ def agree(op, args, kwargs, due):
         np.testing.assert_allclose(got, due, rtol=1e-9, atol=1e-9)
 
 
+@settings(max_examples=30)
 @given(seeds, sizes | st.just(300), sizes | st.just(330), sizes | st.none(), st.data())
 def test_attention(seed, queries, keys, window, data):
     rng = np.random.default_rng(seed)

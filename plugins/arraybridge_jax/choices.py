@@ -7,6 +7,7 @@ from functools import partial, wraps
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.core import max_dim, min_dim
 
 import arraybridge as ab
 
@@ -31,13 +32,13 @@ def _product(tiles: Array, matrices: Array) -> Array:
 
 @jax.custom_jvp
 def _tile_products(tiles: Array, weights: Array, chosen: Array) -> Array:
-    """Tiles that have no expert are skipped, and one matrix at a time is read."""
-    # XLA on a CPU has no bfloat16, and would widen all the weights for a slice of them.
-    bits = lax.bitcast_convert_type(weights, f"uint{8 * weights.dtype.itemsize}")
+    """Tiles that have no expert are skipped, and one matrix at a time is read.
+
+    The branch also keeps XLA from widening all the weights before the loop.
+    """
 
     def one(tile: Array, expert: Array) -> Array:
-        matrix = lax.bitcast_convert_type(bits[expert], weights.dtype)
-        return _product(tile, matrix).astype(tile.dtype)
+        return _product(tile, weights[expert]).astype(tile.dtype)
 
     def unless_spare(pair: tuple[Array, Array]) -> Array:
         zeros = jnp.zeros_like(pair[0], shape=(tiles.shape[1], weights.shape[2]))
@@ -61,7 +62,8 @@ def _expert_linear(x: Array, weights: Array, experts: Array) -> Array:
     given = experts.reshape(rows).astype(int)
     good = (given >= 0) & (given < count)
     ids, height = jnp.where(good, given, 0), (rows + count - 1) // count
-    most = (rows + jax.core.min_dim(rows, count) * (height - 1)) // height
+    most = (rows + min_dim(rows, count) * (height - 1)) // height
+    most, height = max_dim(most, 1), max_dim(height, 1)  # JAX cannot work that out for symbols
     sizes = jnp.bincount(ids, length=count)
     tiles_each = (sizes + height - 1) // height
     ends = jnp.cumsum(tiles_each)

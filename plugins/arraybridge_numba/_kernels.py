@@ -195,9 +195,9 @@ def expert_linear(x: Shaped, weights: Shaped, experts: Shaped) -> bool:
     return _size(x) * weights.shape[2] >= LARGE_WEIGHT
 
 
-@_entry("top_k", WIDE_ROW)
+@_entry("top_k", WIDE_HEAD)
 def top_k(x: Shaped, k: int) -> bool:
-    return _size(x) >= WIDE_ROW
+    return _size(x) >= WIDE_HEAD  # one token's scores for its experts
 
 
 @_entry("cross_entropy", WIDE_ROW)

@@ -50,6 +50,20 @@ def log_softmax(x: np.ndarray, axis: Any, *, where: Any) -> Any:
     return result
 
 
+@in_full_precision
+def cross_entropy(logits: np.ndarray, labels: np.ndarray, *, where: np.ndarray | None) -> Any:
+    shifted = _shifted(logits.reshape(labels.size, -1), 1)
+    chosen = labels if where is None else np.where(where, labels, 0)
+    try:  # unlike indexing, this refuses a negative label
+        places = np.ravel_multi_index((np.arange(labels.size), chosen.ravel()), shifted.shape)
+    except (TypeError, ValueError):
+        return NotImplemented
+    picked = shifted.take(places)
+    losses = np.log(_sum(np.exp(shifted, out=shifted), 1).ravel()) - picked
+    losses = losses.reshape(labels.shape)
+    return losses if where is None else np.where(where, losses, 0)
+
+
 def _normalised(x: np.ndarray, weight: Any, eps: float, out: Any = None) -> np.ndarray | None:
     """Rows over their root mean square, or None if a square overflowed."""
     width = x.shape[-1]
@@ -172,6 +186,7 @@ def embedding(ids: np.ndarray, table: np.ndarray) -> np.ndarray:
 KERNELS = {
     "softmax": softmax,
     "log_softmax": log_softmax,
+    "cross_entropy": ab.Kernel(cross_entropy, checks_indices=True),  # by declining
     "layer_norm": layer_norm,
     "rms_norm": rms_norm,
     "gelu": ab.Kernel(gelu, thresholds=[_CACHED]),

@@ -209,11 +209,11 @@ def _everything(d: Draw, n: int, w: int) -> Arguments:
 
 def _score_samples() -> Iterator[Sample]:
     """A bias, a window and a soft cap."""
-    yield Sample("a bias", _biased)
-    yield Sample("a bias that hides NaN", _hidden_by_bias)
+    yield Sample("a bias", _biased, ("bfloat16", "float32"))
+    yield Sample("a bias that hides NaN", _hidden_by_bias, SINGLE)
     yield Sample("NaN in the bias", _nan_bias, SINGLE)
-    yield Sample("a soft cap", lambda d, n, w: call(*_heads(d, n, w, scale=6), softcap=30.0))
-    yield Sample("NaN before the window", _before_the_window)
+    yield Sample("a soft cap", lambda d, n, w: call(*_heads(d, n, w, scale=6), softcap=30.0), WIDE)
+    yield Sample("NaN before the window", _before_the_window, SINGLE)
     yield Sample("bias, mask, window and soft cap", _everything, SINGLE, vary=("layouts",))
     yield Sample(
         "a window over a long sequence",

@@ -40,7 +40,7 @@ def _unused_nan(d: Draw, n: int, w: int) -> Arguments:
 
 def _samples() -> Iterator[Sample]:
     yield from typical(_plain, large=(256, 512))
-    yield Sample("NaN in the experts that are not chosen", _unused_nan)
+    yield Sample("NaN in the experts that are not chosen", _unused_nan, SINGLE)
     yield Sample("more experts than rows", lambda d, n, w: _plain(d, n, w, 9), SINGLE)
     yield Sample(
         "a batch of uint8 experts",

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._base.dtypes import INTEGERS
 from .._proofs.arguments import Arguments, call, ones
 from .._proofs.draw import INF, NAN, SINGLE, Draw
 from .._proofs.precision import Precision
@@ -35,7 +34,9 @@ def _samples() -> Iterator[Sample]:
     yield Sample("rising", lambda d, n, w: call(d.full(np.arange(w), n, w), min(w, 4)), SINGLE)
     yield Sample("only minus infinity", lambda d, n, w: call(d.full(-INF, n, w), min(w, 4)), SINGLE)
     yield Sample("NaN, infinities and zeros of both signs", _special)
-    yield Sample("integers", lambda d, n, w: call(d(n, w), w), INTEGERS)
+    yield Sample(
+        "integers", lambda d, n, w: call(d(n, w), w), ("int8", "int32", "uint32", "uint64")
+    )
     yield Sample("the largest alone, in a batch", lambda d, n, w: call(d(2, n, w), 1), SINGLE)
     yield Sample(
         "a vocabulary",

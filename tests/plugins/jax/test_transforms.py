@@ -103,16 +103,24 @@ def finite_differences(loss, array, step=1e-6):
     return slopes
 
 
-def test_the_gradient_of_long_attention_in_one_direction():
+@pytest.mark.parametrize("options", [{}, {"window": 300, "softcap": 2.0, "bias": [0.5]}])
+def test_the_gradient_of_long_attention_in_one_direction(options):
     x, direction, weights = draw((3, 1, 1501, 2))
 
     def loss(x):
-        return (ab.attention(x, x, x, causal=True) * weights).sum()
+        return (ab.attention(x, x, x, causal=True, **options) * weights).sum()
 
     with jax.enable_x64(True):
         slope = np.vdot(jax.jit(jax.grad(loss))(x), direction)
     expected = (loss(x + 1e-6 * direction) - loss(x - 1e-6 * direction)) / 2e-6
     assert slope == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_expert_linear_makes_no_copy_of_the_weights(dtype):
+    shapes = ((500, 128), "float32"), ((64, 128, 512), dtype), ((500,), "int32")
+    program = jax.jit(ab.expert_linear).lower(*[jax.ShapeDtypeStruct(*x) for x in shapes]).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 64 * 128 * 512
 
 
 def test_gradients_at_awkward_values():
@@ -132,6 +140,8 @@ def test_export_with_symbolic_batch_and_sequence():
         x = ab.split_heads(ab.gelu(linear(norm(table(ids)))), 2)
         x = ab.rope(x, ab.namespace(x).arange(ids.shape[1]))
         x = ab.merge_heads(ab.attention(x, x[:, :1], x[:, :1], causal=True))
+        x = ab.expert_linear(x, ab.namespace(x).stack([linear.weight] * 5), ids)
+        x = x + ab.top_k(x, 1)[0] * ab.cross_entropy(x, ids % 4)[..., None]
         ab.assert_shape(x, ids.shape[0], None, 4)
         return ab.log_softmax(ab.silu(ab.rms_norm(x)), 1)
 
