@@ -97,8 +97,10 @@ class Product:
 
     def add_dots(self, *, exact: bool = False) -> None:
         height = self.few_rows_height()
-        width = 8 if height == 1 and not self.scales else 4
-        if height == 4 or self.weight.dtype == "uint8":
+        # With AVX-512, a few streams that are prefetched far ahead come faster than many.
+        narrow = self.plan.machine.vector_bytes < LINE
+        width = 8 if height == 1 and narrow and not self.scales else 4
+        if narrow and (height == 4 or self.weight.dtype == "uint8"):
             width = 3  # no more fit the registers
         rows, band = min(self.m, FEW_ROWS), ceil_div(self.n, width)
         alone = self.matrices.size * ceil_div(self.m, rows) < 4 * self.plan.cores

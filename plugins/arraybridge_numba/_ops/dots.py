@@ -20,7 +20,8 @@ Tile = list[list[Variable]]
 Method = Literal["plain", "factored", "nibbles"]
 """Codes are scaled one by one, or their sums are, or those of `nibbles` are."""
 
-_PREFETCH = 512  # bytes ahead in each stream, which covers the latency of memory
+# Bytes ahead in each stream, which cover the latency of memory: without AVX-512, and with it.
+_PREFETCH = 512, 2048
 
 
 class DotsJob(ProductJob):
@@ -69,6 +70,18 @@ def _add_step(
             _add_vector(tile, rows, columns, step, span)
 
 
+def _add_rest(
+    job: DotsJob, tile: Tile, rows: Sequence[Pointer], columns: Sequence[Column], step: Value
+) -> None:
+    """Take in a last step that is not whole."""
+    size = columns[0].group
+    if job.method == "nibbles":
+        groups = (job.k - step * job.step + (size - 1)) // size
+        return nibbles.add_step(job, tile[0], job.arranged, columns, step, groups)
+    for at in loop(step * job.step, job.k, job.lanes):
+        _add_vector(tile, rows, columns, at // size, Span(at % size, job.lanes, job.k - at))
+
+
 def _keep(job: DotsJob, totals: Sequence[Value], own: Pointer, first: Value) -> None:
     """Add a row of the tile to its sums, which lie a band apart."""
     total = sums([*totals, totals[0]][: 4 if len(totals) == 3 else -1])
@@ -80,11 +93,18 @@ def _keep(job: DotsJob, totals: Sequence[Value], own: Pointer, first: Value) -> 
 
 def dot_products(job: DotsJob, task: Value) -> None:
     """``job.n`` is the length of a band. The last bands may overlap, and write equal values."""
-    block, lanes = Block.of(job, task), job.lanes
+    block = Block.of(job, task)
     bands = [minimum(band * job.n, job.out_step - job.n) for band in range(job.width)]
     whole, step_bytes = job.k // job.step, stored_bytes(job, job.step)
     if job.method == "nibbles":
-        nibbles.arrange(job, block.inputs(job, 0, 1)[0], job.arranged, whole)
+        nibbles.arrange(job, block.inputs(job, 0, 1)[0], job.arranged)
+
+    def prefetch(columns: Sequence[Column], at: Value) -> None:
+        for column in columns:
+            for line in range(0, step_bytes, LINE):
+                (column.start.view("int8") + at + line).prefetch(3)
+
+    distance = _PREFETCH[job.machine.vector_bytes == LINE]
     for index in loop(0, block.columns):
         columns = [Column(job, block.matrix, band + block.column + index) for band in bands]
         fetched = Variable(job.ahead)
@@ -92,20 +112,15 @@ def dot_products(job: DotsJob, task: Value) -> None:
             for row in loop(0, block.rows, job.height) if job.turns else [0]:
                 rows, tile = block.inputs(job, row, job.height), zeros(job, job.height, job.width)
                 for step in loop(start, minimum(start + job.stretch, whole)):
-                    for column in columns:
-                        at = fetched if job.turns else step * step_bytes + _PREFETCH
-                        for line in range(0, step_bytes, LINE):
-                            (column.start.view("int8") + at + line).prefetch(3)
+                    prefetch(columns, fetched if job.turns else step * step_bytes + distance)
                     fetched.add(job.pace)
                     _add_step(job, tile, rows, columns, step)
+                with when((start + job.stretch >= job.steps) & (whole < job.steps)):
+                    prefetch(columns, whole * step_bytes + distance)
+                    _add_rest(job, tile, rows, columns, whole)
                 if job.method == "nibbles":
                     for total in tile[0]:
                         total.set(total * (1 / nibbles.GAIN))
-                with when(start + job.stretch >= job.steps):
-                    size = columns[0].group
-                    for at in loop(whole * job.step, job.k, lanes):
-                        span = Span(at % size, lanes, job.k - at)
-                        _add_vector(tile, rows, columns, at // size, span)
                 for i, totals in enumerate(tile):
                     own = job.sums + (row + i) * job.width * job.pitch + index
                     _keep(job, totals, own, start.equals(0))

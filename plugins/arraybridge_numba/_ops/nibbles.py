@@ -7,7 +7,7 @@ what the codes' offset of 8 adds up to.
 
 from collections.abc import Sequence
 
-from .._simd import Pointer, Span, Value, Variable, loop, shuffle
+from .._simd import Pointer, Span, Value, Variable, shuffle, sweep
 from .blocks import ProductJob
 from .weights import Column
 
@@ -20,11 +20,11 @@ An overflow shows, and is repaired.
 """
 
 
-def arrange(job: ProductJob, x: Pointer, arranged: Pointer, steps: Value) -> None:
+def arrange(job: ProductJob, x: Pointer, arranged: Pointer) -> None:
     lanes = job.lanes
-    for step in loop(0, steps):
-        inputs, vectors = x[Span(step * 8 * lanes, 8 * lanes)], []
-        own = arranged + step * (VECTORS * lanes)
+    for span in sweep(job.k, 8 * lanes):
+        inputs, vectors = x[span], []
+        own = arranged + span.start // 8 * VECTORS
         for code in range(8):
             places = (n // 4 * 32 + n % 4 * 4 + code // 2 + code % 2 * 16 for n in range(lanes))
             vectors.append(shuffle(places, inputs))
@@ -38,10 +38,14 @@ def add_step(
     arranged: Pointer,
     columns: Sequence[Column],
     step: Value,
+    groups: Value | None = None,
 ) -> None:
+    """``groups`` is the number that exist, in a step that may not be whole."""
     lanes = job.lanes
+    groups = groups if lanes > 4 else None
+    span = Span(step * lanes, lanes, None if groups is None else groups * 4)
     own = arranged + step * (VECTORS * lanes)
-    words = [column.start.view("int32")[Span(step * lanes, lanes)] for column in columns]
+    words = [column.start.view("int32")[span] for column in columns]
     parts = [own[Span(8 * lanes, lanes)]] * len(columns)
     for code in range(8):
         x = own[Span(code * lanes, lanes)]
@@ -50,5 +54,5 @@ def add_step(
             parts[i] += picked.to(job.real) * x
     for total, part, column in zip(totals, parts, columns, strict=True):
         assert column.scales
-        scales = column.scales[Span(step * (lanes // 4), lanes // 4)].to(job.real)
+        scales = column.scales[Span(step * (lanes // 4), lanes // 4, groups)].to(job.real)
         total.add(part * shuffle((n // 4 for n in range(lanes)), scales))

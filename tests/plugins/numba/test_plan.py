@@ -10,6 +10,7 @@ pytest.importorskip("numba")
 
 from arraybridge_numba import _numpy
 from arraybridge_numba._job import Int, Job, Memory, Scratch
+from arraybridge_numba._ops.products import plan_linear
 from arraybridge_numba._plan import Plan
 from arraybridge_numba._program import Program
 from arraybridge_numba._simd import host, sweep
@@ -58,6 +59,22 @@ def test_a_repair_has_the_first_plans_memory_and_no_other():
 def test_a_job_takes_its_declared_fields_only():
     with pytest.raises(TypeError, match="countt"):
         AddJob(real="float32", a=None, b=None, out=None, countt=1)
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize(("m", "k", "n"), [(5, 16, 65), (27, 700, 100)])
+def test_weights_that_were_packed_beforehand_are_read_inside_their_buffer(m, k, n, at_end):
+    rng = np.random.default_rng(0)
+    x, weight = (rng.standard_normal(shape, np.float32) for shape in ((m, k), (k, n)))
+    plan, layouts = planned([x, weight])
+    plan.frozen = [1]
+    plan_linear(plan, *layouts, None)
+    (repack,), library = plan.repacks, Guarded(at_end, None)
+    out, packed = library.empty(plan.results[0]), np.zeros(repack.target.shape, np.float32)
+    repack.fill(weight, packed)
+    arrays = fenced_operand(x, at_end), None, out, fenced_operand(packed, at_end)
+    Program(plan, None, library).launch(arrays)
+    np.testing.assert_allclose(out, x.astype(float) @ weight, atol=1e-4)
 
 
 def overrun(which):
