@@ -1,8 +1,30 @@
 """torch as a target, on every device that it has, with its fused kernels where they are right."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import arraybridge as ab
+
+if TYPE_CHECKING:
+    import torch
+
+
+def as_module(model: ab.Module) -> "torch.nn.Module":
+    """A ``torch.nn.Module`` that is called like ``model``, and whose ``state_dict`` has its names.
+
+    It shares the memory of a model that is on torch, and copies any other to the CPU. A tied
+    weight is one parameter, and state and quantized weights are buffers.
+    """
+    from .module import as_module
+
+    return as_module(model)
+
+
+def from_module(module: "torch.nn.Module") -> ab.Module:
+    """The model inside what `as_module` gave, on the module's present tensors, with no graph."""
+    from .module import from_module
+
+    return from_module(module)
 
 
 def _load() -> ab.Backend:

@@ -104,6 +104,19 @@ def _autocast(x: Tensor) -> torch.dtype | None:
     return torch.get_autocast_dtype(kind) if enabled else None
 
 
+def intercepted(module: torch.nn.Module) -> bool:
+    """Whether a call of a module would do more than run its class's ``forward``."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or module._compiled_call_impl is not None
+        or "forward" in vars(module)
+        or torch.nn.modules.module._has_any_global_hook()
+    )
+
+
 def without_autocast(x: Tensor) -> torch.autocast:
     """A block in which a kernel whose operands are narrowed chooses the dtypes of its own steps."""
     return torch.autocast(x.device.type, enabled=False)
