@@ -6,6 +6,7 @@ nav:
   - index.md
   - Jobs:
       - write-a-model.md
+      - train.md
       - images-and-speech.md
       - language-models.md
       - add-an-operation.md

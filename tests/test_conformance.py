@@ -9,18 +9,6 @@ import arraybridge as ab
 from arraybridge.testing import BackendSuite
 
 
-def torch_gradient(function, x):
-    import torch
-
-    return torch.autograd.grad(function(x.requires_grad_()), x, create_graph=True)[0]
-
-
-def jax_gradient(function, x):
-    import jax
-
-    return jax.grad(function)(x)
-
-
 class TestPython(BackendSuite):
     target, strict = "python", True
 
@@ -30,11 +18,11 @@ class TestNumpy(BackendSuite):
 
 
 class TestTorch(BackendSuite):
-    target, gradient = "torch:cpu", torch_gradient
+    target = "torch:cpu"
 
 
 class TestJax(BackendSuite):
-    target, gradient = "jax:cpu", jax_gradient
+    target = "jax:cpu"
 
 
 class TestDask(BackendSuite):
@@ -86,11 +74,11 @@ class OnHardware(BackendSuite):
 
 
 class TestCuda(OnHardware):
-    target, gradient = "torch:cuda", torch_gradient
+    target = "torch:cuda"
 
 
 class TestMps(OnHardware):
-    target, gradient = "torch:mps", torch_gradient
+    target = "torch:mps"
 
 
 class TestCupy(OnHardware):
@@ -98,4 +86,4 @@ class TestCupy(OnHardware):
 
 
 class TestJaxGpu(OnHardware):
-    target, gradient = "jax:gpu", jax_gradient
+    target = "jax:gpu"

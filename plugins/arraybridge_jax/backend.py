@@ -12,7 +12,7 @@ from jax.core import Tracer
 
 import arraybridge as ab
 
-from . import pytree
+from . import gradients, pytree
 from .compiled import compiled, standard_rules
 from .meshes import NEEDS_VALUES
 
@@ -121,6 +121,8 @@ class JaxBackend(ab.Backend):
 
     def jit(self, program: "ab.Program") -> Callable[..., Any]:
         return jax.jit(program.flat(*NEEDS_VALUES), donate_argnums=program.donated)
+
+    value_and_grad = staticmethod(gradients.value_and_grad)
 
     def write_at(self, buffer: jax.Array, new: jax.Array, start: jax.Array, *, axis: int) -> Any:
         return _write_at(buffer, new, start, axis)

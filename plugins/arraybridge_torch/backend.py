@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 import arraybridge as ab
 
-from . import modes
+from . import gradients, modes
 from .devices import labels, synchronize, why_unusable
 
 _NOT_ON_MPS = ("float64", "complex128")
@@ -80,13 +80,14 @@ class TorchBackend(ab.Backend):
     call_key = staticmethod(modes.call_key)
     readable = staticmethod(modes.readable)
     tracing = staticmethod(is_dynamo_compiling)
+    value_and_grad = staticmethod(gradients.value_and_grad)
 
     def jit(self, program: "ab.Program") -> Callable[..., object] | None:
         arrays: list[Tensor] = program.arrays
         if all(x.is_cpu for x in arrays) and not modes.needs_gradient(*arrays):
             # Autocast chooses each step's dtype, which only torch's own calls would follow.
             return None if any(map(modes.autocast_dtype, arrays)) else program.traced()
-        program.whole(torch.compile)
+        program.whole(gradients.compiled)
         return None
 
     def extremes(self, x: Tensor) -> tuple[int, int]:

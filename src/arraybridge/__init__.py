@@ -55,12 +55,13 @@ __all__ = [
     "layer_norm", "linear", "load", "log_softmax", "matmul", "max_pool", "merge_heads", "namespace",
     "operation", "parameter", "portable", "profile", "quantize", "quantized_linear", "quiet",
     "record", "relu", "rms_norm", "rope", "save", "sigmoid", "silu", "softmax", "split_heads",
-    "summary", "synchronize", "target_of", "targets", "to", "top_k", "use_plugin",
+    "summary", "synchronize", "target_of", "targets", "to", "top_k", "use_plugin", "value_and_grad",
 ]  # fmt: skip
 
 # What these import for files and tables would double the time to import.
 _TOOLS = {
     "compile": "._trace.compile",
+    "value_and_grad": "._trace.gradients",
     "Graph": "._trace.graph",
     "Node": "._trace.graph",
     "Value": "._trace.graph",
@@ -82,6 +83,7 @@ if TYPE_CHECKING:
     from ._measure.profile import profile
     from ._measure.summary import summary
     from ._trace.compile import compile
+    from ._trace.gradients import value_and_grad
     from ._trace.graph import Graph, Node, TraceError, Value
     from ._trace.program import Program
     from ._verify.crosscheck.crosscheck import crosscheck

@@ -6,7 +6,6 @@ import torch
 import arraybridge as ab
 from arraybridge.testing import check
 from faults import plugin
-from test_conformance import torch_gradient
 
 
 def steeper(x):
@@ -43,14 +42,9 @@ def divided_by_zero(x, weight, *, eps):
     ],
 )
 def test_the_fault_is_caught(op, kernel, case):
-    assert (
-        check("torch:cpu", ops=[case.split("/")[0]], select=case, gradient=torch_gradient).passed
-        == 1
-    )
+    assert check("torch:cpu", ops=[case.split("/")[0]], select=case).passed == 1
     with ab.use_plugin(plugin(op, kernel, "torch")):
-        (failure,) = check(
-            "torch:cpu", ops=[case.split("/")[0]], select=case, gradient=torch_gradient
-        ).failures
+        (failure,) = check("torch:cpu", ops=[case.split("/")[0]], select=case).failures
     assert "the gradient for argument" in failure.reason
 
 

@@ -11,7 +11,6 @@ from arraybridge._proofs import expect, judge
 from arraybridge.testing import Example, Proof, Sample, call, check
 from arraybridge.testing.speed import BackendBenchmarks, prepared
 from faults import plugin, without_numba
-from test_conformance import torch_gradient
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -70,8 +69,7 @@ OWN = [own_mish, own_tanh_gate, own_mean, own_total, own_dense, own_log, own_pea
 @pytest.mark.parametrize("target", ["numpy", "torch:cpu"])
 @pytest.mark.parametrize("op", OWN, ids=repr)
 def test_a_bare_operation_raises_no_alarm(op, target):
-    gradient = torch_gradient if "torch" in target else None
-    report = check(target, ops=[op], large=False, gradient=gradient)
+    report = check(target, ops=[op], large=False)
     report.raise_for_failures()
     assert report.cells[op.name, "float32"].passed > 10
 

@@ -83,7 +83,7 @@ def test_each_shape_is_traced_once_and_only_so_many_are_kept(target):
     if target == "numpy":
         for size in range(4, 40):
             fast(np.ones(size), np.ones(size))
-        assert len(fast._note.entries) == MOST_PROGRAMS
+        assert len(fast._programs.entries) == MOST_PROGRAMS
 
 
 @mutable

@@ -1,7 +1,7 @@
 """What arraybridge needs to know about an array library."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -159,6 +159,15 @@ class Backend:
         place = slice(first, first + new.shape[axis])
         buffer[(..., place, *[slice(None)] * (-axis - 1))] = new
         return buffer
+
+    def value_and_grad(
+        self, function: Callable[[Sequence[Any]], Any], arrays: Sequence[Any]
+    ) -> tuple[Array, Sequence[Array]]:
+        """The scalar ``function(arrays)``, and its gradient for each array: zeros if it is unused.
+
+        A library with gradients overrides this. It must not change the arrays, and should nest.
+        """
+        raise NotImplementedError
 
     def register_layer(self, cls: type) -> None:
         """Make a subclass of `Module` known to the library. It is called once for each."""

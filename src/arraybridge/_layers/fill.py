@@ -127,7 +127,7 @@ def fill(
 
 def matrix_names(model: object) -> list[str]:
     """The weights that torch's layout transposes."""
-    return [join(p, "weight") for p, x in walk(model) if isinstance(x, Linear | ExpertLinear)]
+    return [join(p, "weight") for p, x in walk(model) if isinstance(x, (Linear, ExpertLinear))]
 
 
 def bare_names(model: object) -> dict[str, str]:

@@ -46,7 +46,7 @@ def is_record(node: object) -> bool:
 
 @lru_cache(1024)
 def _slots(cls: type) -> tuple[str, ...]:
-    owners = [vars(base) for base in reversed(cls.__mro__) if base is not Layer]
+    owners = [vars(base) for base in cls.__mro__[::-1] if base is not Layer]
     members = [item for owner in owners if "__slots__" in owner for item in owner.items()]
     return tuple(name for name, member in members if isinstance(member, MemberDescriptorType))
 
@@ -63,7 +63,8 @@ def attributes(node: object) -> dict[str, Any]:
 
 def set_attributes(node: object, values: Mapping[str, object]) -> None:
     """The inverse of `attributes`. It goes around properties and frozen classes."""
-    slots = _slots(node.__class__)  # type: ignore[arg-type]
+    plain = isinstance(node, Layer) and type(node).__basicsize__ == Layer.__basicsize__
+    slots = () if plain else _slots(node.__class__)  # type: ignore[arg-type]
     for name, value in values.items():
         if name in slots:
             object.__setattr__(node, name, value)
@@ -88,7 +89,9 @@ def emptied(node: Any) -> Any:
     """A holder of the same kind with no children, for `refilled`."""
     if isinstance(node, Layer):
         return object.__new__(type(node))
-    if isinstance(node, dict | list | deque):
+    if type(node) in (list, dict):
+        return type(node)()
+    if isinstance(node, (dict, list, deque)):
         (empty := copy.copy(node)).clear()
         return empty
     if isinstance(node, MethodType):
@@ -116,7 +119,7 @@ def refilled(kind: type, empty: Any, held: Mapping[Any, Any]) -> Any:
 
 def out_of_reach(node: object) -> list[object]:
     """The arrays and layers that a node holds in some other way than as its `children`."""
-    if type(node) in PLAIN or isinstance(node, Layer) or is_leaf(node):
+    if type(node) in (*PLAIN, list, tuple) or isinstance(node, Layer) or is_leaf(node):
         return []
     if isinstance(node, (dict, *SEQUENCES)):
         return search([*attributes(node).values(), *(node if isinstance(node, dict) else ())])
@@ -131,7 +134,7 @@ def search(nodes: Iterable[object]) -> list[object]:
         if type(node := todo.pop()) in PLAIN or id(node) in seen:
             continue
         seen[id(node)] = node
-        if isinstance(node, type | ModuleType | FunctionType | logging.Logger):
+        if isinstance(node, (type, ModuleType, FunctionType, logging.Logger)):
             continue
         if isinstance(node, Layer) or is_leaf(node):
             found.append(node)
@@ -142,7 +145,7 @@ def search(nodes: Iterable[object]) -> list[object]:
 
 
 def _contents(node: object) -> Iterable[object]:
-    if isinstance(node, dict | MappingProxyType):
+    if isinstance(node, (dict, MappingProxyType)):
         return [*node, *node.values()]
     if isinstance(node, partial):
         return node.func, node.args, node.keywords

@@ -34,7 +34,7 @@ class Transposed:
         """What to hold for the transpose of an array."""
         library = find_library(source)
         if library and library.backend.tracing():
-            return transpose(source)
+            return Transposed(source)  # a compiler cannot follow the weak tables
         if isinstance(twice := as_held(source), Transposed):
             return twice.source
         held = _by_source.setdefault(id(source), Transposed(source))

@@ -49,6 +49,8 @@ class Compiled(Module):
 
     def __init__(self, function: Callable[..., Any], freeze: bool) -> None:
         self.function, self.freeze = function, freeze
+        # A setting, so that a copy with other weights, as in each step of training, shares it.
+        self._programs = _State(freeze)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "function" not in vars(self):
@@ -62,9 +64,7 @@ class Compiled(Module):
             if not library.record
         ):
             return self.function(*args, **kwargs)
-        if (state := getattr(self, "_note", None)) is None:
-            object.__setattr__(self, "_note", state := _State(self.freeze))
-        return state.call((self.function, args, kwargs))
+        return self._programs.call((self.function, args, kwargs))
 
 
 class _Entry(NamedTuple):
@@ -92,6 +92,9 @@ class _State:
         self.snapshots: dict[int, Snapshot] = {}
         self.ignored: Ignored = {}
         self.shared: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+    def __reduce__(self) -> tuple[type, tuple[bool]]:
+        return _State, (self.freeze,)
 
     def call(self, things: tuple[Any, ...]) -> Any:
         function, args, kwargs = things

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import arraybridge as ab
-import train
 
 rng = np.random.default_rng(0)
 draw = rng.standard_normal
@@ -181,9 +180,3 @@ def test_a_cache_is_the_carry_of_a_scan():
 
     results = np.asarray(run(x))[:, :, 0].swapaxes(0, 1)
     np.testing.assert_allclose(results, ab.attention(x, x, x, causal=True), atol=1e-5)
-
-
-def test_one_classifier_has_one_loss_curve_under_torch_and_jax():
-    torch_losses, jax_losses = train.curves(steps=100).T
-    assert jax_losses[-1] < jax_losses[0] / 5
-    np.testing.assert_allclose(torch_losses, jax_losses, rtol=1e-4)

@@ -43,8 +43,8 @@ def check(
     ``ops`` keeps the cases of those operations or layers; an operation that no plugin publishes
     may be given itself. ``select`` keeps the cases whose id holds that text. ``strict`` holds
     kernels to the portable bodies' standard: all finite input, and `layer_norm` whatever the mean.
-    ``large=False`` skips the cases of a model's size. ``gradient(function, x)`` lets gradients be
-    judged.
+    ``large=False`` skips the cases of a model's size. ``gradient(function, x)`` is judged in
+    place of the backend's own `value_and_grad`.
     """
     ops = groups() if ops is None else [ops] if isinstance(ops, str | Operation) else list(ops)
     names = [op if isinstance(op, str) else op.name for op in ops]

@@ -22,7 +22,7 @@ _STEPS = {1: 2.0**-26, 2: 2.0**-18}
 
 def _differentiator(t: Target, order: int) -> Gradient:
     if (gradient := t.gradient) is None:
-        raise Skip("no gradient function was given")
+        raise Skip("the backend has no gradients")
     if order == 2:
         try:
             gradient(lambda x: t.xp.sum(gradient(lambda y: t.xp.sum(y * y * y), x)), t.put([1]))

@@ -15,6 +15,7 @@ from ..._base.types import Array
 from ..._layers.to import to
 from ..._proofs.arguments import Arguments
 from ..._proofs.verdict import Host
+from ..._trace.gradients import differentiates, value_and_grad
 from .close import assert_close
 
 Gradient = Callable[[Callable[[Any], Any], Any], Array]
@@ -27,12 +28,17 @@ class Skip(NotImplementedError):
     """A case does not apply to a target. asv takes its base class for a skip too."""
 
 
+def _gradient(function: Callable[[Any], Any], x: Any) -> Array:
+    return value_and_grad(function)(x)[1][""]
+
+
 class Target:
     """A target that is present, with the steps that cases share."""
 
     def __init__(self, target: str, gradient: Gradient | None = None) -> None:
         place = resolve(target)
-        self.name, self.library, self.gradient = place.target, place.library, gradient
+        self.name, self.library = place.target, place.library
+        self.gradient = gradient or (_gradient if differentiates(place.library.backend) else None)
         self.backend, self.xp, self.dtypes = place.library.backend, place.library.xp, place.dtypes
         self.slow = place.library.name == LIST_BACKEND
         self.widest = widest(FLOATS, self.dtypes)
