@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+REAL = {"bool", "float16", "bfloat16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+"""The dtypes that a kernel can read."""
+
 
 def itemsize(dtype: str) -> int:
     return 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize

@@ -55,7 +55,8 @@ class Torch(Library[Tensor]):
         return result.row_major or entry.elementwise
 
     def layout(self, slot: int, x: Tensor) -> tuple[Layout, bool]:
-        return Layout(slot, tuple(x.shape), x.stride(), str(x.dtype).removeprefix("torch.")), True
+        dtype = str(x.dtype).removeprefix("torch.")
+        return Layout(slot, tuple(x.shape), x.stride(), dtype), not x.is_neg()
 
     def empty(self, layout: Layout) -> Tensor:
         dtype = getattr(torch, layout.dtype)

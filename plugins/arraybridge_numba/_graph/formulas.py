@@ -13,6 +13,7 @@ import numpy as np
 
 from arraybridge import Node, Value
 
+from .._layout import REAL
 from .._ops.expressions import ACTIVATIONS, FUNCTIONS, Expression, Term, kind_of
 
 
@@ -53,7 +54,7 @@ class Unfit(Exception):
 
 def _number(x: object, dtype: str) -> Number:
     x = x.item() if isinstance(x, np.generic) else x
-    if not isinstance(x, int | float) or (isinstance(x, int) and abs(x) >> 63):
+    if not isinstance(x, int | float) or (isinstance(x, int) and abs(x) >> 63) or dtype not in REAL:
         raise Unfit
     if kind_of(dtype) == "f":
         with np.errstate(all="ignore"):
@@ -113,6 +114,8 @@ def _scaled(formula: Formula, given: Sequence[object], name: str) -> Formula:
         _number(x, wide) if isinstance(operand, Number) else operand
         for x, operand in zip(given, formula.arguments, strict=True)
     )
+    if isinstance(a, Number) and not name.startswith("__"):
+        raise Unfit  # torch's functions round it first, unlike its operators
     if name == "__truediv__" and isinstance(a, Number):
         return Formula("multiply", dtype, (Formula("reciprocal", dtype, (b,)), a))
     return formula._replace(arguments=(a, b))

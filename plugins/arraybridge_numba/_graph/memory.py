@@ -86,7 +86,7 @@ class Arena(NamedTuple):
 
 
 class Arenas:
-    """Lends memory to one call at a time, and keeps one arena between calls.
+    """Lends each call an arena, and keeps as many as were ever in use at once.
 
     All compiled graphs share this, so many shapes cost no more than the largest. It takes no lock,
     which a fork could leave held.
@@ -106,7 +106,7 @@ class Arenas:
         return Arena(words, words.ctypes.data)
 
     def give_back(self, arena: Arena) -> None:
-        self._spare[:] = [arena]
+        self._spare.append(arena)
 
 
 _shared: weakref.WeakValueDictionary[None, Arenas] = weakref.WeakValueDictionary()

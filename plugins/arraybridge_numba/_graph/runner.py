@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Generic
 
 from .._compiler_thread import Unavailable, with_numba
+from .._layout import REAL
 from .._library import Array, Library
 from .._prepare import team_of
 
@@ -48,7 +49,13 @@ class Runner(Generic[Array]):
                 self._programs[watched] = None
         return self._programs[watched]
 
-    def _planned(self, inputs: tuple[Array, ...], watched: bool) -> GraphProgram[Array]:
+    def _planned(self, inputs: tuple[Array, ...], watched: bool) -> GraphProgram[Array] | None:
+        graph = self.graph
+        values = [*graph.inputs, *graph.constants, *[x for n in graph.nodes for x in n.results]]
+        if not all(x.dtype in REAL or x.dtype in ("complex64", "complex128") for x in values):
+            return None
+        if not all(self.library.layout(0, x)[1] for x in inputs):
+            return None
         team = team_of(self.library)
         with_numba(_load)
         from .frozen import Frozen

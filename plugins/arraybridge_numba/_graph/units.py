@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from arraybridge import Node, Value
 
 from .._kernels import ENTRIES
-from .._layout import Layout, dense
+from .._layout import REAL, Layout, dense
 from .._ops.elementwise import add_elementwise
 from .._ops.expressions import Expression, Term, kind_of
 from .._plan import Plan
@@ -22,10 +22,6 @@ from .formulas import Unfit
 from .frozen import Frozen
 from .memory import Buffer, View, whole
 from .script import Compiled
-
-_DTYPES = {"bool", "float16", "bfloat16", "float32", "float64"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
 
 
 @dataclass(eq=False)
@@ -114,7 +110,7 @@ class Planner:
         return compiled
 
     def supports(self, dtype: str) -> bool:
-        return dtype in _DTYPES and (dtype != "float16" or self.team.machine.float16)
+        return dtype in REAL and (dtype != "float16" or self.team.machine.float16)
 
     def elementwise(
         self, expression: Expression, operands: Sequence[View], numbers: tuple[int, ...], out: View

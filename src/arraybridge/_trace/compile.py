@@ -124,7 +124,7 @@ class _State:
         library = library_of(caches[0].keys if caches else arrays[-1])
         if library.record or type(library.backend).jit is Backend.jit:
             return None
-        key = reading.form
+        key = [library, *reading.form]  # a change of plugins makes new libraries
         if len(kinds := set(map(type, arrays))) > 1 or caches:
             foreign = {k for k in kinds if not issubclass(k, library.backend.array_types)}
             if foreign:

@@ -217,6 +217,7 @@ class Tracer:
             or not host.dtype.isnative
             or any(stride % size for stride in host.strides)
             or value.root.dtype != dtype
+            or self.library.target_of(x) != self.graph.target
         ):
             self.graph.plain = False
         return value

@@ -12,6 +12,8 @@ from arraybridge_numba import _cache, _compile
 from arraybridge_numba._layout import dense
 from arraybridge_numba._ops.attention import plan_attention
 from arraybridge_numba._ops.conv import plan_conv
+from arraybridge_numba._ops.elementwise import add_elementwise
+from arraybridge_numba._ops.expressions import Term
 from arraybridge_numba._ops.products import plan_linear
 from arraybridge_numba._ops.softmax import plan_softmax
 from arraybridge_numba._plan import Plan
@@ -24,6 +26,13 @@ TARGETS = [
 ]
 Q = dense(0, (2, 3, 64), "float32")
 IMAGE, STRIDED = dense(0, (1, 4, 40, 40), "float32"), {"stride": (2, 2), "padding": (1, 1)}
+HALF = dense(0, Q.shape, "float16", (2, 1, 0))
+CHAIN = (
+    Term("load", "float16", (0,)),
+    Term("tanh", "float16", (0,)),
+    Term("astype", "float32", (1,)),
+    Term("log1p", "float32", (2,)),
+)
 PLANNERS = {
     "conv": lambda plan: plan_conv(
         plan, IMAGE, dense(1, (9, 4, 3, 3), "float32"), None, **STRIDED, dilation=(1, 1), groups=1
@@ -31,6 +40,7 @@ PLANNERS = {
     "depthwise conv": lambda plan: plan_conv(
         plan, IMAGE, dense(1, (4, 1, 3, 3), "float32"), None, **STRIDED, dilation=(1, 1), groups=4
     ),
+    "expression": lambda plan: add_elementwise(plan, CHAIN, [HALF], (), Q._replace(slot=1)),
     "softmax": lambda plan: plan_softmax(
         plan, dense(0, (9, 99), "float16"), -1, where=dense(1, (99,), "bool")
     ),

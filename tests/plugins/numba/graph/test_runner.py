@@ -102,8 +102,10 @@ def test_only_the_call_that_raised_its_flag_is_repaired():
 
 def test_a_strangers_kernel_keeps_its_calls():
     hook = ab.hookimpl(lambda backend: {"silu": lambda x: x * 0 + 7} if backend == "numpy" else {})
+    fast = ab.compile(lambda x: ab.silu(x - 1) + 1)
+    assert fast(np.ones(2)).tolist() == [1, 1]
     with ab.use_plugin(SimpleNamespace(arraybridge_kernels=hook), "acme"):
-        assert ab.compile(lambda x: ab.silu(x + 1) + 1)(np.ones(2)).tolist() == [8, 8]
+        assert fast(np.ones(2)).tolist() == [8, 8]
 
 
 def test_a_library_result_that_lies_differently_from_call_to_call_is_read_rightly():
@@ -224,3 +226,37 @@ def test_an_array_of_another_form_is_not_taken_for_the_last_one():
     for other in (*changed, np.asfortranarray(x), x[:1]):
         fast(x)
         np.testing.assert_array_equal(fast(other), other + 1, strict=True)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.arange(3) * 1j,
+        np.array(["a", "b"]),
+        np.arange(3).astype("m8[s]"),
+        np.ones((0, 3)),
+        np.ones(()),
+    ],
+    ids=["complex", "text", "time", "empty", "no axes"],
+)
+def test_unusual_arrays_give_the_eager_answer(x):
+    def function(x):
+        xp = ab.namespace(x)
+        return xp.stack([x + x, xp.zeros_like(x + x)]), x + x
+
+    for got, expected in zip(ab.compile(function)(x), function(x), strict=True):
+        assert type(got) is type(expected)
+        np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def test_a_tensor_that_is_negated_lazily_is_not_read_as_it_lies():
+    torch = pytest.importorskip("torch")
+    z = torch.tensor([1 + 2j])
+    assert ab.compile(lambda x: x + 1)(z.conj().imag).tolist() == [-1]
+    assert ab.compile(lambda z: z.conj().imag + 1)(z).tolist() == [-1]
+
+
+def test_the_checking_tools_judge_a_compiled_model():
+    model, ids = block("numpy")
+    report = ab.crosscheck(ab.compile(model, freeze=True), ids, targets=["numpy"])
+    assert report.ok, report
