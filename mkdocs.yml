@@ -9,6 +9,7 @@ nav:
       - train.md
       - images-and-speech.md
       - language-models.md
+      - compile.md
       - add-an-operation.md
       - add-a-device.md
       - track-speed.md

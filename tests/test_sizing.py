@@ -78,3 +78,19 @@ def test_a_file_is_sized_from_its_header_alone(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["parameters"] == 2**34
     assert r"[red]\x1b" in str(ab.summary(path))
     assert main(["summary", str(tmp_path / "absent")]) == 2
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, ab.compile], ids=["eager", "compiled"])
+def test_the_view_by_layer(wrap):
+    class Stack(ab.Module):
+        def __init__(self):
+            self.layers = [ab.Linear(2, 3, bias=False), ab.Linear(3, 5, bias=False)]
+
+        def __call__(self, x):
+            return ab.softmax(self.layers[1](self.layers[0](x)))
+
+    profile = ab.profile(wrap(Stack()), np.ones((1, 2), "float32"))
+    rows = [(row.op, row.flops) for row in profile.by_layer().rows]
+    assert rows == [("layers.0", 12), ("layers.1", 30), ("Stack", 25)]
+    assert [row.flops for row in profile.by_layer(1).rows] == [42, 25]
+    assert str(profile.by_layer()).startswith("layer ")

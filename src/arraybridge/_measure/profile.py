@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._backends.transfer import dtype_of
@@ -11,6 +11,7 @@ from .._base.tables import text_table
 from .._base.types import Array
 from .._calls.definition import Work
 from .._calls.observers import Call, observe
+from .._trace.call_site import LayerNamer
 from .._calls.shapes import count
 
 
@@ -55,11 +56,25 @@ class Profile:
     elsewhere: float
     """The seconds spent outside kernels: in the function's own code, and in checks."""
     result: Any
+    layers: list[Cost]
+    """The same calls by layer, in the order in which they ran. ``op`` holds the layer's name."""
+
+    def by_layer(self, depth: int | None = None) -> "Profile":
+        """The view with a row for each layer, or for each name's first ``depth`` parts."""
+        rows: dict[str, Cost] = {}
+        for cost in self.layers:
+            name = ".".join(cost.op.split(".")[:depth])
+            rows.setdefault(name, Cost(name))._add(cost)
+        return replace(self, rows=list(rows.values()))
 
     def __repr__(self) -> str:
         headers = ["operation", "target", "kernel", "calls", "FLOPs", "bytes"]
         headers += ["ms", "FLOPs/byte", "GFLOP/s", "GB/s"]
-        table = text_table(headers, [row._cells() for row in (*self.rows, self.total)], words=3)
+        cells = [headers, *[row._cells() for row in (*self.rows, self.total)]]
+        if by_layer := bool(self.rows) and not self.rows[0].target:
+            cells = [[row[0], *row[3:]] for row in cells]
+            cells[0][0] = "layer"
+        table = text_table(cells[0], cells[1:], words=1 if by_layer else 3)
         return f"{table}\n{self.elsewhere * 1e3:.2f} ms outside kernels"
 
 
@@ -85,7 +100,8 @@ def profile(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Profile:
     4
     """
     rows: dict[tuple[str, str, str], Cost] = {}
-    observing = 0.0
+    layers: dict[str, Cost] = {}
+    observing, namer = 0.0, LayerNamer()
 
     def measure(call: Call, proceed: Callable[[], Array]) -> Array:
         nonlocal observing
@@ -101,6 +117,8 @@ def profile(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Profile:
         flops, multiply_adds, read = work or Work(0)
         cost = Cost(*key, 1, multiply_adds, flops, _traffic(call, result, read or {}), seconds)
         rows.setdefault(key, Cost(*key, counted=work is not None))._add(cost)
+        layer = namer.innermost() or "-"
+        layers.setdefault(layer, Cost(layer))._add(cost)
         observing += time.perf_counter() - start
         return result
 
@@ -112,4 +130,4 @@ def profile(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Profile:
     for row in rows.values():
         total._add(row)
     ranked = sorted(rows.values(), key=lambda row: -row.seconds)
-    return Profile(ranked, total, elapsed - observing, result)
+    return Profile(ranked, total, elapsed - observing, result, list(layers.values()))

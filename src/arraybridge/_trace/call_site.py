@@ -4,6 +4,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from types import CodeType, FrameType
 from weakref import ref
 
@@ -13,6 +14,9 @@ from .._layers.tree import walk
 _PACKAGE = __name__.partition(".")[0]
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
+replaying: ContextVar[tuple[str, str] | None] = ContextVar("replaying", default=None)
+"""The line and the layer of a graph's node while it runs, when neither is on the stack."""
+
 
 def is_users(module: object) -> bool:
     """Whether a module's name is neither arraybridge's nor a plugin's."""
@@ -21,6 +25,8 @@ def is_users(module: object) -> bool:
 
 def location(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
     """``file:line`` of the first frame that is the user's, by default on this thread's stack."""
+    if frames is None and (site := replaying.get()):
+        return site[0]
     for frame, line in frames or traceback.walk_stack(sys._getframe(1)):
         if is_users(frame.f_globals.get("__name__")):
             return f"{frame.f_code.co_filename}:{line}"
@@ -60,6 +66,8 @@ class LayerNamer:
 
     def innermost(self) -> str:
         """The dotted name of the innermost layer that is running, or ``""`` outside any."""
+        if site := replaying.get():
+            return site[1]
         running: dict[int, Module] = {}
         # Reading this frame's own locals would make a cycle that keeps every caller's arrays alive.
         for frame, _ in traceback.walk_stack(sys._getframe(1)):
