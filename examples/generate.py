@@ -34,6 +34,9 @@ def step(model: Any, tokens: Any, caches: list[ab.KVCache], keep: Any) -> Any:
     return model.lm_head(hidden[:, -1, :]), caches
 
 
+compiled_step = ab.compile(step)
+
+
 def generate(model: Any, ids: Any, new_tokens: int, **options: Any) -> Any:
     """The tokens (batch, new_tokens) that follow ``ids``. It takes the options of `stream`."""
     steps = list(stream(model, ids, new_tokens, **options))
@@ -67,8 +70,10 @@ def stream(
     real = np.array([[i >= seq - len(prompt) for i in range(seq)] for prompt in prompts])
     keep = None if real.all() else ab.to(real, target)
     caches, ended = model.caches(seq + new_tokens - 1), np.zeros(len(prompts), bool)
-    for _ in range(new_tokens):
-        logits, caches = step(model, ab.to(tokens, target), caches, keep)
+    for number in range(new_tokens):
+        # The prompt's shape comes once, so compiling for it would cost more than it saves.
+        run = compiled_step if number else step
+        logits, caches = run(model, ab.to(tokens, target), caches, keep)
         logits = ab.to(logits, "numpy", dtype="float32")
         chosen = np.where(ended, tokens[:, -1], sample(logits, temperature, top_k, top_p, rng))
         yield chosen

@@ -233,6 +233,16 @@ def test_no_argument_is_kept(target):
     assert alive() is None
 
 
+def test_a_model_that_was_an_argument_is_not_kept():
+    fast, layer = ab.compile(lambda layer, x: layer(x)), ab.Linear(2, 2)
+    fast(layer, np.ones(2, "float32"))
+    alive = weakref.ref(layer.weight)
+    del layer
+    gc.collect()
+    assert alive() is None
+    assert fast(ab.Linear(2, 3), np.ones(2, "float32")).shape == (3,)
+
+
 def test_frozen_weights_belong_to_one_model():
     fast, x = ab.compile(lambda layer, x: layer(x), freeze=True), draw("numpy", 64)
     for seed in 0, 1, 0:

@@ -11,8 +11,8 @@ from .._base.tables import text_table
 from .._base.types import Array
 from .._calls.definition import Work
 from .._calls.observers import Call, observe
-from .._trace.call_site import LayerNamer
 from .._calls.shapes import count
+from .._trace.call_site import LayerNamer
 
 
 @dataclass

@@ -18,6 +18,7 @@ from .._backends.registry import library_of
 from .._calls.observers import explanation, observed, watching
 from .._calls.operation import Operation
 from .._calls.plan import Candidate, Plan
+from .call_site import replaying
 
 
 class TraceError(TypeError):
@@ -96,12 +97,22 @@ class Node:
     def run(self, arrays: Mapping[Value, Any]) -> tuple[Any, ...]:
         """Make the library's own call, and give an array for each of `results`."""
         args, kwargs = mapped((self.args, self.kwargs), Value, arrays.__getitem__)
-        found = tuple([x for x in leaves(self.function(*args, **kwargs)) if x is not None])
+        found = tuple(
+            [x for x in leaves(self._here(self.function, *args, **kwargs)) if x is not None]
+        )
         if [tuple(x.shape) for x in found] != [value.shape for value in self.results]:
             raise TraceError(
                 f"compile: the shape of {self.name} at {self.location} depends on an array's values"
             )
         return found
+
+    def _here(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Make a call that observers take as coming from this node's line and layer."""
+        token = replaying.set((self.location, self.layer))
+        try:
+            return function(*args, **kwargs)
+        finally:
+            replaying.reset(token)
 
     def show(
         self, arrays: Mapping[Value, Any], plugin: str, kernel: Callable[[], tuple[Any, ...]]
@@ -115,7 +126,7 @@ class Node:
         plan, single = Plan(self.operation, library, operands, settings), len(self.results) == 1
         own = Candidate(plugin, lambda *_: kernel()[0] if single else kernel())
         plan.candidates = [own, *[other for other in plan.candidates if other.plugin != plugin]]
-        return tuple(leaves(observed(plan, operands)))
+        return tuple(leaves(self._here(observed, plan, operands)))
 
 
 @dataclass(eq=False)

@@ -1,8 +1,10 @@
 """All that a compiled call depends on: its arrays, and the form of everything around them."""
 
+import weakref
 from collections import deque
 from collections.abc import Iterable
 from enum import Enum
+from functools import partial
 from itertools import chain, repeat
 from numbers import Number
 from operator import is_
@@ -41,7 +43,11 @@ class Snapshot:
     """What an object reaches, with a quick way to tell whether any of it has been replaced."""
 
     def __init__(self, root: object, ignored: Ignored) -> None:
-        self.root, self._ignored = root, ignored
+        self._ignored = ignored
+        self._root: object = root
+        """It keeps the id taken. A layer is held weakly, so that dropping a model frees it."""
+        if isinstance(root, Layer):
+            self._root = weakref.ref(root, partial(_forget, weakref.ref(self)))
         self.arrays: list[Any] = []
         self.weights: list[bool] = []
         """For each array, whether it lies in a layer."""
@@ -141,6 +147,11 @@ class Snapshot:
             self._attributes[1].extend(keys)
 
 
+def _forget(held: "weakref.ref[Snapshot]", root: object) -> None:
+    if (snapshot := held()) is not None:
+        vars(snapshot).clear()
+
+
 class Reading:
     """One call's function and arguments. What it shares with the last call is not read again."""
 
@@ -163,7 +174,7 @@ class Reading:
             self.form.append("cache")
         elif kind in PLAIN:
             self.form.append(token(node))
-        elif kind in (tuple, list, dict) and depth < 4 and not self._ignored.get((id(node), None)):
+        elif kind in (tuple, list, dict) and depth < 4 and (id(node), None) not in self._ignored:
             self.form.append((kind, [*node] if kind is dict else len(node)))
             for child in node.values() if kind is dict else node:
                 self._read(child, depth + 1)
@@ -173,7 +184,7 @@ class Reading:
             self.form.append("array")
         else:
             snapshot = self._earlier.get(id(node))
-            if snapshot is None or not snapshot.fresh():
+            if snapshot is None or not vars(snapshot) or not snapshot.fresh():
                 snapshot = Snapshot(node, self._ignored)
             self.snapshots[id(node)] = snapshot
             self.arrays += snapshot.arrays

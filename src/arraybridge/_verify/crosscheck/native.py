@@ -138,9 +138,7 @@ class NativeCode(NamedTuple):
             )
 
 
-def native_code(
-    fn: Any, args: Sequence[object], kwargs: Mapping[str, object]
-) -> NativeCode | None:
+def native_code(fn: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> NativeCode | None:
     """The call as one library's own code, unless it holds our layers or another's arrays."""
     while isinstance(fn, partial):
         fn, args, kwargs = fn.func, (*fn.args, *args), {**fn.keywords, **kwargs}
