@@ -52,7 +52,9 @@ def _check(
             if missing := len(lead) + 3 - len(x.shape):
                 changes[name] = _more_axes(missing)
     if softcap is not None:
-        changes["softcap"] = number("attention", "softcap", softcap, 1e-30)
+        changes["softcap"] = softcap = number("attention", "softcap", softcap, 1e-30)
+        if softcap > 1e30:  # ordinary scores would underflow when divided by it
+            raise ValueError(f"attention: softcap must be at most 1e30, or None, not {softcap}")
     if window is not None:
         changes["window"] = window = integer("attention", "window", window, 1)
         if not causal:

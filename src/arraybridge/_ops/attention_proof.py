@@ -318,6 +318,7 @@ ATTENTION = Proof(
         Example("a window needs causal", _three_keys(window=2), raises=ValueError),
         Example("an empty window", _three_keys(causal=True, window=0), raises=ValueError),
         Example("a soft cap is positive", _three_keys(softcap=0.0), raises=ValueError),
+        Example("a soft cap is not huge", _three_keys(softcap=1e38), raises=ValueError),
         Example("a bias is no mask", _three_keys(bias=np.ones(3, bool)), raises=TypeError),
     ],
     bad_inputs=[
