@@ -16,6 +16,8 @@ WIDE_ROW, WIDE_ACTIVATION, WIDE_HEAD = 512, 1024, 64
 """From these widths, so does a single row of a norm or an activation, and a few heads."""
 LARGE_IMAGE = 512
 """From this many values, so does an operation on images, whose portable body makes many calls."""
+FEW_SCORES = 64
+"""From as many as one token has for its experts, `top_k` and `cross_entropy` run here."""
 LARGE_WEIGHT = 1 << 15
 """Weights from which even one row's product runs here."""
 LARGE_PRODUCT = 1 << 20
@@ -190,19 +192,19 @@ def matmul(a: Shaped, b: Shaped) -> bool:
     return _size(b) >= LARGE_WEIGHT or _size(a) * columns >= LARGE_PRODUCT
 
 
-@_entry("experts", LARGE_WEIGHT, narrow_weights=True, product=True)
+@_entry("experts", WIDE_ROW, narrow_weights=True, product=True)
 def expert_linear(x: Shaped, weights: Shaped, experts: Shaped) -> bool:
-    return _size(x) * weights.shape[2] >= LARGE_WEIGHT
+    return _size(x) + _size(weights) >= WIDE_ROW
 
 
-@_entry("top_k", WIDE_HEAD)
+@_entry("top_k", FEW_SCORES)
 def top_k(x: Shaped, k: int) -> bool:
-    return _size(x) >= WIDE_HEAD  # one token's scores for its experts
+    return _size(x) >= FEW_SCORES
 
 
-@_entry("cross_entropy", WIDE_ROW)
+@_entry("cross_entropy", FEW_SCORES)
 def cross_entropy(logits: Shaped, labels: Shaped, *, where: Shaped | None) -> bool:
-    return _size(logits) >= WIDE_ROW
+    return _size(logits) >= FEW_SCORES
 
 
 @_entry("products", LARGE, 2 * LARGE, product=True)

@@ -100,3 +100,7 @@ class Library(ABC, Generic[Array]):
 
         A decoding step makes hundreds of such calls, each of a few microseconds.
         """
+
+    def tuple_launch(self, program: Program[Array]) -> Callable[..., Result[Array]]:
+        """The same for several results. A mixture of experts calls `top_k` in every layer."""
+        return program.run

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -83,6 +84,19 @@ class NumPy(Library[ndarray]):
 
     def begin(self, written: Sequence[ndarray]) -> bool:
         return all(map(_is_writable, written)) and "raise" not in np.geterr().values()
+
+    def tuple_launch(self, program: Program[ndarray]) -> Callable[..., Result[ndarray]]:
+        (frame,), launch, team = program.frames, program.team.launch, program.team.address
+        kinds = [(out.shape, np.dtype(out.dtype)) for out in program.plan.results]
+
+        def call(*operands: ndarray | None) -> Result[ndarray]:
+            results = tuple(starmap(np.empty, kinds))
+            arrays = operands + results
+            if status := launch(frame, team, _NO_LIMIT, id(arrays) + _ITEMS):
+                return program.finish(status, arrays)
+            return results
+
+        return call
 
     def single_launch(self, program: Program[ndarray]) -> Callable[..., Result[ndarray]]:
         (frame,), (result,) = program.frames, program.plan.results

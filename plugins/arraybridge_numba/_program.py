@@ -25,10 +25,11 @@ class Program(Generic[Array]):
     def function(self) -> Callable[..., Result[Array]]:
         """Return the quickest function of the operands that does what `run` does."""
         plan = self.plan
-        single = len(self.frames) == len(plan.buffers) == 1 and not plan.copies
-        return (
-            self.library.single_launch(self) if single and plan.results[0].row_major else self.run
-        )
+        if len(self.frames) > 1 or plan.copies or plan.buffers != plan.results:
+            return self.run
+        if not all(out.row_major for out in plan.results):
+            return self.run
+        return (self.library.tuple_launch if plan.results[1:] else self.library.single_launch)(self)
 
     def run(self, *operands: Array | None) -> Result[Array]:
         arrays = (*operands, *map(self.library.empty, self.plan.buffers))

@@ -100,10 +100,11 @@ def _by_tile(product: _Product, x: Array, weights: Array, ids: Array) -> Array:
     library, rows, experts = library_of(x), x.shape[0], weights.shape[0]
     xp, height = library.xp, -(-rows // experts)
     tiles = (rows + min(rows, experts) * (height - 1)) // height
-    place = (library.arange(rows, x) - xp.searchsorted(ids, ids)) % height
-    tile = xp.cumulative_sum(xp.astype(place == 0, place.dtype)) - 1
+    row = library.arange(rows, x)
+    place = (row - xp.searchsorted(ids, ids)) % height
+    tile = xp.searchsorted(xp.sort(xp.where(place == 0, row, rows)), row, side="right") - 1
     slot, slots = tile * height + place, library.arange(tiles * height, x)
-    source = xp.clip(xp.searchsorted(slot, slots), max=rows - 1)
+    source = xp.searchsorted(slot, slots) % rows
     padded = xp.where(
         xp.equal(xp.take(slot, source), slots)[:, None], xp.take(x, source, axis=0), 0.0
     )

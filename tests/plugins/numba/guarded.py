@@ -64,6 +64,8 @@ class Guarded(_numpy.NumPy):
     def single_launch(self, program):
         return program.run
 
+    tuple_launch = single_launch
+
     def launch(self, program, address, arrays):
         step, frame = next(
             (step, frame)
