@@ -43,7 +43,8 @@ def adapter_of(model: Any) -> dict[str, Any]:
 
 def load(checkpoint: str | Path, target: str, bits: int | None = None, rank: int = 8) -> Any:
     """The checkpoint with new adapters, which change nothing yet."""
-    model = generate.load(checkpoint, target)
+    # An adapter takes its base's dtype, and half precision would round small updates away.
+    model = generate.load(checkpoint, target, dtype="float32")
     model = ab.quantize(model, bits) if bits else model
     add_adapters(model, rank, np.random.default_rng(0))
     return model

@@ -1,4 +1,4 @@
-"""The rows that run SmolLM2-135M: decoding and prefill."""
+"""The rows that run SmolLM2-135M: decoding, prefill and training."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ from arraybridge._measure.clock import seconds
 
 from . import llama_cpp
 from .plain_llama import PlainLlama
-from .rules import US, Entry, Figures, Goal, Row, worst_speedup
+from .rules import US, Entry, Figures, Goal, Row, timed, worst_speedup
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PARAMETERS = 134_515_008
@@ -154,6 +154,33 @@ def _right_tokens(length: int) -> Any:
     return _decode_transformers(length).answer()
 
 
+def _train_arraybridge(length: int) -> Entry:
+    import arraybridge as ab
+
+    model = example("llama").load(folder(), "torch:cpu", dtype="float32")
+    step, ids = ab.value_and_grad(example("train").loss), ab.to(prompt(length), "torch:cpu")
+    return timed(lambda: step(model, ids)[1]["embed_tokens.weight"])
+
+
+def _train_transformers(length: int) -> Entry:
+    import torch
+
+    model, ids = _transformers(), torch.asarray(prompt(length))
+
+    @torch.enable_grad()
+    def step() -> Any:
+        model.zero_grad()
+        logits = model(ids[:, :-1], use_cache=False).logits
+        torch.nn.functional.cross_entropy(logits[0], ids[0, 1:]).backward()
+        return model.get_input_embeddings().weight.grad
+
+    return timed(step)
+
+
+def _right_gradient(length: int) -> np.ndarray:
+    return _train_transformers(length).answer()
+
+
 def _rate(contender: str, figures: Figures) -> float:
     return 1 / max([times[contender] for times in figures.values()])
 
@@ -211,5 +238,17 @@ prefill = Row(
         Goal("plain NumPy", worst_speedup("plain NumPy")),
     ],
     unit="seconds a token",
+    rounds=3,
+)
+
+training = Row(
+    name="training",
+    title="SmolLM2-135M, a training step on torch",
+    method="The loss and its gradient for every weight, in float32, with no optimizer. arraybridge "
+    "runs the loss of `examples/train.py` under `value_and_grad`.",
+    cases={"32 tokens": 32, "256 tokens": 256},
+    contenders={US: _train_arraybridge, "transformers": _train_transformers},
+    reference=_right_gradient,
+    goals=[Goal("transformers", worst_speedup("transformers"), 0.95)],
     rounds=3,
 )

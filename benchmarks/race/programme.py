@@ -7,6 +7,7 @@ ROWS = {
     for row in (
         model.decode,
         model.prefill,
+        model.training,
         operations.rows,
         operations.few_rows,
         operations.other_shapes,

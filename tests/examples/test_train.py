@@ -21,7 +21,8 @@ def folder(tmp_path_factory):
     sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "vocab_size": 10}
     sizes |= {"num_hidden_layers": 2, "initializer_range": 0.3, "tie_word_embeddings": True}
     torch.manual_seed(0)
-    transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).save_pretrained(folder)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))
+    model.bfloat16().save_pretrained(folder)
     tokenizer = Tokenizer(models.WordLevel({str(i): i for i in range(10)}, "0"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(folder / "tokenizer.json"))
@@ -34,7 +35,7 @@ def curve(folder, target, bits=None):
 
 
 def reference(folder):
-    model = transformers.LlamaForCausalLM.from_pretrained(folder).requires_grad_(False)
+    model = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)
     adapter = train.adapter_of(train.load(folder, "torch:cpu", rank=2))
     for name in {name.rpartition(".")[0] for name in adapter}:
         down, up = (adapter[f"{name}.{part}"].requires_grad_() for part in ("down", "up"))
