@@ -28,6 +28,7 @@ _TABLE = 2048  # angles that a task holds at once: their sines and cosines fit t
 
 class RopeJob(Job):
     interleaved: bool
+    partly: bool  # whether some features pass through
     x: Memory
     x_heads: Offsets
     x_step: Int
@@ -91,7 +92,7 @@ def rotate(job: RopeJob, task: Value) -> None:
                 else:
                     b = (x + job.angles)[span]
                     out[span], (out + job.angles)[span] = a * cos - b * sin, b * cos + a * sin
-            for span in sweep(job.width - job.turned, lanes):
+            for span in sweep(job.width - job.turned, lanes) if job.partly else ():
                 (out + job.turned)[span] = (x + job.turned)[span]
 
 
@@ -137,6 +138,7 @@ def plan_rope(
         cosines=Scratch(x.real, block * pitch),
         angles=angles,
         turned=turned,
+        partly=turned < width,
         pitch=pitch,
         width=width,
         length=length,
