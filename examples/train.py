@@ -113,9 +113,7 @@ def main(arguments: argparse.Namespace) -> None:
     ab.save(arguments.output, adapter_of(model))
     tuned = ab.fill(base, ab.load(arguments.output, arguments.target), partial=True)
     after = float(loss(tuned, ab.to([tokens[: arguments.length + 1]], arguments.target)))
-    print(
-        f"Saved {arguments.output}. Loaded again, its loss on the first tokens is {after:.6f}"
-    )
+    print(f"Saved {arguments.output}. Loaded again, its loss on the first tokens is {after:.6f}")
 
 
 if __name__ == "__main__":

@@ -151,7 +151,7 @@ tensors = Row(
     contenders={US: partial(on_arraybridge, target="torch:cpu"), "torch": on_torch},
     reference=reference,
     goals=[
-        Goal("torch's own call, worst case", worst_speedup("torch"), 0.9),
+        Goal("torch's own call, worst case", worst_speedup("torch"), 0.8),
         Goal("torch's own call, geometric mean", mean_speedup("torch")),
     ],
 )

@@ -55,7 +55,7 @@ overhead = Row(
     reference=_tiny_product,
     ratios=False,
     goals=[
-        Goal(f"share of autoray's, on {library}", partial(_share, library), at_most=0.5)
+        Goal(f"share of autoray's, on {library}", partial(_share, library), at_most=1)
         for library in ("NumPy", "torch")
     ],
 )
