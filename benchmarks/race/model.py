@@ -192,10 +192,10 @@ decode = Row(
     title="SmolLM2-135M, decode",
     method=f"{STEPS} greedy steps with a cache, after a prompt of {PROMPT} tokens. arraybridge "
     "runs the compiled step of `examples/generate.py` on NumPy arrays, with float32 activations "
-    "over the checkpoint's bfloat16 weights. transformers (a bare loop over the model) and plain NumPy hold float32 "
-    "weights. llama.cpp reports its own time, through `llama-server`; it rounds activations to the "
-    "weights' width. Everyone's tokens must equal transformers', and the float32 contenders' "
-    "logits must too.",
+    "over the checkpoint's bfloat16 weights. transformers (a bare loop over the model) and plain "
+    "NumPy hold float32 weights. llama.cpp reports its own time, through `llama-server`; it "
+    "rounds activations to the weights' width. Everyone's tokens must equal transformers', and "
+    "the float32 contenders' logits must too.",
     cases={"decode": PROMPT},
     contenders={
         US: partial(_decode_arraybridge, None),
