@@ -164,7 +164,7 @@ def quantize_layers(
                 packed[key] = pack(key[0], hollow if blank else layer.weight, bits)
 
     copied = rebuild(model, lambda *_: KEEP)
-    for path, layer in list(walk(copied)):
+    for path, layer in walk(copied):
         kind = type(layer)
         if kind in (Linear, ExpertLinear, Embedding) and (key := identity(path, layer)) in packed:
             weight = layer.weight

@@ -1,6 +1,6 @@
 """The walk over layers and containers that names, ties and replaces their arrays."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from .._backends.transfer import dtype_of
 from .._base.dtypes import COMPLEXES, FLOATS
 from .._base.types import Array
 from .holders import (
+    PLAIN,
     Layer,
     children,
     emptied,
@@ -42,12 +43,17 @@ def join(path: str, key: object) -> str:
     return f"{path}.{key}" if path else str(key)
 
 
-def walk(node: object, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+def walk(node: object, path: str = "", above: tuple[int, ...] = ()) -> list[tuple[str, Any]]:
     """Every node with its dotted name, parents first. A link back to a parent is left out."""
-    if id(node) not in above:
-        yield path, node
-        for key, child in (children(node) or {}).items():
-            yield from walk(child, join(path, key), (*above, id(node)))
+    if id(node) in above:
+        return []
+    found = [(path, node)]
+    if held := children(node):
+        above = (*above, id(node))
+        for key, child in held.items():
+            name = join(path, key)
+            found += [(name, child)] if type(child) in PLAIN else walk(child, name, above)
+    return found
 
 
 def find_ties(nodes: Mapping[Key, object]) -> dict[Key, Tie]:
