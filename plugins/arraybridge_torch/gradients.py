@@ -10,7 +10,8 @@ from torch.compiler import is_dynamo_compiling
 
 from . import modes
 
-_second_order = ContextVar("second_order", default=False)
+_second_order: ContextVar[bool | None] = ContextVar("second_order", default=None)
+"""Whether the gradient being taken may be differentiated again. None outside of any."""
 _traces: ContextVar[list[bool]] = ContextVar("traces")
 
 
@@ -24,7 +25,7 @@ def value_and_grad(
         return value, gradients
     # torch.func would serve here too, but under it the kernels cannot take their quick paths.
     recording = torch.is_grad_enabled()
-    token = _second_order.set(_second_order.get() or modes.needs_gradient(*arrays))
+    token = _second_order.set(_second_order.get() is not None or modes.needs_gradient(*arrays))
     try:
         with torch.inference_mode(False), torch.enable_grad():
             inputs = [x.view_as(x) if recording and x.requires_grad else _leaf(x) for x in arrays]

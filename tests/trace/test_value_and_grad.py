@@ -121,7 +121,7 @@ def test_the_outer_derivative_reaches_through_a_closure(target):
     xp, x = ab.backend_of(target).namespace, ab.to(np.float32([1, -2]), target)
 
     def outer(a):
-        value, grads = ab.value_and_grad(lambda b: cube(b) * xp.sum(a[0]))([x])
+        value, grads = ab.value_and_grad(ab.compile(lambda b: cube(b) * xp.sum(a[0])))([x])
         return value + xp.sum(grads["0"])
 
     close(ab.value_and_grad(outer)([x])[1]["0"], [8, 8])
