@@ -16,7 +16,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import calls, elementwise, windows  # noqa: F401  # windows adds its rules
+from . import calls, elementwise, resampling, windows  # noqa: F401  # the last two add rules
 from .balls import Ball, Roundings, pointwise
 from .calls import Named, name_of
 from .formulas import FORMULAS

@@ -81,13 +81,18 @@ def tensors_in(value: object) -> list[Tensor]:
     return [x for x in flat(value) if isinstance(x, Tensor)]
 
 
+def map_leaves(function: Callable[[Any, str], object], value: object, path: str) -> Any:
+    """Replace each item of nested lists. ``function`` also gets its name, such as ``tensors.0``."""
+    if isinstance(value, list | tuple):
+        return [map_leaves(function, item, f"{path}.{i}") for i, item in enumerate(value)]
+    return function(value, path)
+
+
 def map_tensors(function: Callable[[Tensor], object], named: Named) -> Named:
-    def mapped(x: object) -> object:
-        if isinstance(x, list | tuple):
-            return [mapped(item) for item in x]
+    def mapped(x: object, path: str) -> object:
         return function(x) if isinstance(x, Tensor) else x
 
-    return {name: mapped(x) for name, x in named.items()}
+    return {name: map_leaves(mapped, x, name) for name, x in named.items()}
 
 
 @cache
@@ -127,8 +132,6 @@ def encode(named: Named) -> tuple[dict[str, Tensor], dict[str, object]]:
             return {"tensor": path, "offset": min(int(x.storage_offset()), _LARGEST_OFFSET)} | (
                 {"cpu": True} if x.is_cpu and elsewhere else {}
             )
-        if isinstance(x, list | tuple):
-            return [encoded(item, f"{path}.{i}") for i, item in enumerate(x)]
         if isinstance(x, CONSTANTS):
             return {"constant": str(x)}
         if isinstance(x, torch.device):
@@ -138,7 +141,7 @@ def encode(named: Named) -> tuple[dict[str, Tensor], dict[str, object]]:
         return x
 
     elsewhere = device_of(named).type != "cpu"
-    return tensors, {name: encoded(x, name) for name, x in named.items()}
+    return tensors, {name: map_leaves(encoded, x, name) for name, x in named.items()}
 
 
 def device_of(named: Named) -> torch.device:
@@ -152,9 +155,7 @@ def device_of(named: Named) -> torch.device:
 def decode(call: OperatorCall, make: Callable[[str, int, Any], object], device: object) -> Named:
     """The arguments again. ``make`` gets each tensor's name, offset and device."""
 
-    def decoded(x: Any) -> object:
-        if isinstance(x, list):
-            return [decoded(item) for item in x]
+    def decoded(x: Any, path: str) -> object:
         if not isinstance(x, dict):
             return x
         if "constant" in x:
@@ -166,7 +167,7 @@ def decode(call: OperatorCall, make: Callable[[str, int, Any], object], device: 
             return place
         return make(x["tensor"], min(max(int(x["offset"]), 0), _LARGEST_OFFSET), place)
 
-    return {name: decoded(x) for name, x in call.settings.items()}
+    return {name: map_leaves(decoded, x, name) for name, x in call.settings.items()}
 
 
 def laid_out(call: OperatorCall, device: torch.device) -> Named:

@@ -23,6 +23,10 @@ def _clamp(x: Host, low: Any = None, high: Any = None) -> Any:
     return x if high is None else np.minimum(x, high)
 
 
+def _sign(x: Host) -> Any:
+    return x if x.dtype == bool else np.where(np.isnan(x), 0, np.sign(x))
+
+
 def _real(function: Function) -> Function:
     """NumPy would take small integers to float16."""
     return lambda *xs: function(*(np.asarray(x, float) for x in xs))
@@ -39,6 +43,7 @@ EXACT: dict[str, Function] = {
     "neg": np.negative, "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
     "gt": np.greater, "ge": np.greater_equal, "clamp": _clamp, "clamp_min": np.maximum,
     "clamp_max": np.minimum, "relu": lambda x: np.maximum(x, 0),
+    "sign": _sign, "sgn": _sign,
     "isneginf": lambda x: x == -np.inf, "isposinf": lambda x: x == np.inf,
     "masked_fill": lambda x, mask, value: np.where(mask, value, x),
     "threshold_backward": lambda grad, x, threshold: np.where(x <= threshold, 0, grad),

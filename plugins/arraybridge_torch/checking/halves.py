@@ -23,6 +23,8 @@ def allow(name: str, named: Named, parts: list[Expected | None], r: Roundings) -
     if name == "_log_softmax" and parts[0]:
         # The sum of exponentials is rounded, and so is its logarithm.
         widen(0, half * (1 + size(parts[0].value)))
+    elif name == "_softmax" and parts[0]:
+        widen(0, 2 * half * size(parts[0].value))  # the exponentials wait in the result
     elif name in ("convolution", "convolution_backward"):
         shape = {"shape": parts[0] and parts[0].value.shape}
         for i, count, total in partial_sums(name, named | shape):

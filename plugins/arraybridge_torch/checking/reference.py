@@ -133,6 +133,7 @@ def _estimated(func: OpOverload, call: OperatorCall, r: Roundings) -> Reference:
         return tuple(widened(calls.on_host(x)) for x in outputs)
 
     wide = Precision(np.dtype(np.float64 if Precision(r.dtype).double else np.float32))
+    wide.u = r.half / 2 or wide.u
     arrays = list(call.arrays.values()) or [np.zeros(())]
     estimates = estimate(function, None, wide, arrays, {}).parts
     longest = max(max(x.shape, default=1) for x in arrays)
@@ -141,8 +142,9 @@ def _estimated(func: OpOverload, call: OperatorCall, r: Roundings) -> Reference:
         error = due.bound
         if is_float(due.value):
             # A transform or a factorization spreads its errors over the whole result.
-            error = error + 16 * r.u * np.max(size(due.value), initial=0)
-            error = error * (1 + 4 * r.half / r.u / (32 + growth(longest)))
+            error = error + 16 * wide.u * np.max(size(due.value), initial=0)
+            # The estimate allows for long sums, but those are not in half precision.
+            error = error * (8 / (32 + growth(longest)) if r.half else 1)
         skip = not got.size and len(call.result) > 1
         parts.append(
             None if skip else _expected(Ball(due.value, error), got, bool(np.any(due.outside)))

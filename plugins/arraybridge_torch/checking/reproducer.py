@@ -67,7 +67,7 @@ def _shrunk(call: OperatorCall) -> OperatorCall:
 def _smaller(call: OperatorCall) -> Iterator[OperatorCall]:
     """The call with all axes of one length cut, the longest first; and with dense operands."""
     dense = {k: torch.empty(x.shape, device="meta").stride() for k, x in call.arrays.items()}
-    settings = {name: _at_the_start(x) for name, x in call.settings.items()}
+    settings = {name: calls.map_leaves(_at_the_start, x, name) for name, x in call.settings.items()}
     if (dense, settings) != (call.strides, call.settings):
         yield replace(call, strides=dense, settings=settings)
     lengths = {n for x in call.arrays.values() for n in x.shape if n > 2}
@@ -77,9 +77,7 @@ def _smaller(call: OperatorCall) -> Iterator[OperatorCall]:
         yield _cut(call, old, (old + 1) // 2, old // 2)
 
 
-def _at_the_start(x: object) -> object:
-    if isinstance(x, list):
-        return [_at_the_start(item) for item in x]
+def _at_the_start(x: object, path: str) -> object:
     return x | {"offset": 0} if isinstance(x, dict) and "offset" in x else x
 
 

@@ -159,11 +159,11 @@ def capture(
     if reason := _unreadable(outputs):
         return result, reason
     with undisturbed():
-        open_to = {x.untyped_storage().data_ptr() for x in calls.written(func, named)}
+        open_to = {x.untyped_storage()._cdata for x in calls.written(func, named)}
         changed = (
             f"the operator changed its input {name}"
             for name, x in tensors.items()
-            if x.untyped_storage().data_ptr() not in open_to and name != "workspace"
+            if x.untyped_storage()._cdata not in open_to and name != "workspace"
             if not _same(arrays[name], host(x))
         )
         target = _target(calls.device_of({"": [*calls.tensors_in(outputs), device]}))
@@ -214,7 +214,7 @@ def _view_call(
     for view, right in zip(views, due, strict=True):
         if _geometry(view) != _geometry(right):
             fault = f"the view has {_geometry(view)}, not {_geometry(right)}"
-        elif view.untyped_storage().data_ptr() != base.untyped_storage().data_ptr():
+        elif view.untyped_storage()._cdata != base.untyped_storage()._cdata:
             fault = "the result is not a view of the input"
         else:
             continue

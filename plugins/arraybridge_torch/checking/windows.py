@@ -21,7 +21,7 @@ def per_axis(setting: Sizes | int, axes: int) -> tuple[int, ...]:
     return sizes * axes if len(sizes) == 1 else sizes
 
 
-class _Windows:
+class Windows:
     """Which value of an image each place of a window meets, at each of the window's positions."""
 
     def __init__(self, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> None:
@@ -50,7 +50,7 @@ class _Windows:
             yield (..., *place), (..., *read), (..., *written)
 
 
-class _Convolution(_Windows):
+class _Convolution(Windows):
     """Each of the image, the weight and the result, as a product of the other two."""
 
     def __init__(self, groups: int, *window: Sizes) -> None:
@@ -146,7 +146,7 @@ def partial_sums(name: str, a: Named) -> Iterator[tuple[int, int, Host]]:
 
 def _max_pool(axes: int, x: Ball, *settings: Any) -> tuple[Ball, Ball]:
     kernel, stride, padding, dilation, ceil = settings
-    windows = _Windows(per_axis(kernel, axes), stride or kernel, padding, dilation)
+    windows = Windows(per_axis(kernel, axes), stride or kernel, padding, dilation)
     image = x.value.shape[-axes:]
     shape = (*x.value.shape[:-axes], *windows.counts(image, ceil))
     numbers = np.arange(math.prod(image)).reshape(image)

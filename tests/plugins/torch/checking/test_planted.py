@@ -165,6 +165,13 @@ def test_a_large_call_names_the_right_element_and_draws_its_operands():
     assert len(failure.reproducer) < 1000
 
 
+def backward_of(function, *settings):
+    def run(x):
+        function(torch.clone(x)[None, None].requires_grad_(), *settings).square().sum().backward()
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("name", "fault", "function"),
     [
@@ -173,6 +180,10 @@ def test_a_large_call_names_the_right_element_and_draws_its_operands():
         ("t", lambda right, x: x.view(x.shape[::-1]), torch.t),
         ("sin", lambda right, x: right(x).half(), torch.sin),
         ("cos", lambda right, x: right(x)[1:], torch.cos),
+        ("avg_pool2d_backward", scaled(1.0005), backward_of(F.avg_pool2d, 3, 2, 1, True)),
+        ("_adaptive_avg_pool2d", scaled(1.0005), backward_of(F.adaptive_avg_pool2d, (4, 3))),
+        ("upsample_bilinear2d", scaled(1.0005), backward_of(F.interpolate, 11, None, "bilinear")),
+        ("upsample_nearest2d_backward", scaled(1.0005), backward_of(F.interpolate, None, 2)),
         ("argmax", changed(lambda i: i * 0), lambda x: torch.argmax(x, 1)),
         ("bitwise_and.Tensor", changed(lambda i: i + 1), lambda x: x.long() & x.long()),
         ("native_dropout", scaled(1.001), lambda x: torch.native_dropout(x, 0.5, True)),
