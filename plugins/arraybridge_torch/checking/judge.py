@@ -15,12 +15,9 @@ from arraybridge.testing import Judgement, OperatorCall, Verdict
 from . import calls
 from .arithmetic import functional
 from .calls import name_of
+from .pieces import pieces
 from .reference import reference
-from .tensors import DTYPES, Host, undisturbed
-
-_PIECE = 1 << 17
-"""About so many results are judged at a time, which saves memory and stays in cache."""
-_COPIES = ("clone", "_to_copy", "copy", "fill", "zero", "zeros_like", "ones_like", "masked_fill")
+from .tensors import DTYPES, undisturbed
 
 
 class Finding(NamedTuple):
@@ -41,7 +38,7 @@ def examine(call: OperatorCall) -> Finding:
         for first, pure, single in _simple_calls(func, call):
             if reason := _wrong_dtype(pure, single, pure is func):
                 return Finding(Judgement(Verdict(False, math.inf, reason=reason)), first)
-            for start, piece in _pieces(pure, single):
+            for start, piece in pieces(pure, single):
                 found = reference(pure, piece)
                 caveat = caveat or found.caveat
                 for i, (due, got) in enumerate(zip(found.parts, piece.result, strict=False)):
@@ -113,32 +110,6 @@ def _wrong_dtype(func: OpOverload, call: OperatorCall, returned: bool) -> str:
     except Exception:  # not every operator runs without values
         return ""
     return f"the result has dtype {got.name}, not {due.name}" if due.itemsize > got.itemsize else ""
-
-
-def _pieces(func: OpOverload, call: OperatorCall) -> Iterator[tuple[Any, OperatorCall]]:
-    """The same operator on parts of the operands, each with the index of its first result."""
-    result, name = call.result[0], name_of(func)
-    axis = int(np.argmax(result.shape)) - result.ndim if result.size > _PIECE else 0
-    if name in ("mm", "addmm", "bmm") and axis:
-        left, right = ("mat1" if name == "addmm" else "self"), "mat2"
-        whole = {-1: left, -2: right}.get(axis)
-    elif (torch.Tag.pointwise in func.tags or name in _COPIES) and len(call.result) == 1 and axis:
-        whole = None
-    else:
-        yield 0, call
-        return
-    cut = [
-        k for k, x in call.arrays.items() if k != whole and x.ndim >= -axis and x.shape[axis] > 1
-    ]
-    if not cut or any(call.arrays[k].shape[axis] != result.shape[axis] for k in cut):
-        yield 0, call  # the result has a wrong shape
-        return
-    step = max(_PIECE * result.shape[axis] // result.size, 64 if whole else 1)
-    for start in range(0, result.shape[axis], step):
-        at: Any = (..., slice(start, start + step), *[slice(None)] * (-axis - 1))
-        arrays: dict[str, Host] = call.arrays | {k: call.arrays[k][at] for k in cut}
-        first = np.eye(result.ndim, dtype=int)[axis] * start
-        yield first, replace(call, arrays=arrays, result=(result[at],))
 
 
 def _shifted(verdict: Verdict, start: Any) -> Verdict:

@@ -89,6 +89,8 @@ def first_result(name: str, named: Named) -> Expected | None:
     arrays = [x for x in named.values() if isinstance(x, np.ndarray)]
     if name not in _OURS or arrays[0].dtype.kind in "biu":
         return None
+    if arrays[0].dtype.kind == "c" and _OURS[name] is not _product:
+        return None
     if not all(x.size and np.isfinite(x).all() for x in arrays):
         return None
     return _OURS[name](*named.values())

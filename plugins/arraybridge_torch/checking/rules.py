@@ -92,6 +92,8 @@ RULES |= {
 def _arange(r: Roundings, start: Any, end: Any, step: Any, dtype: Any, *_: object) -> Ball:
     steps = np.arange(max(math.ceil((end - start) / step), 0)) * step
     result = cast(Ball(start + steps), dtype)
+    if not is_float(result.value) and (start % 1 or step % 1):
+        return Ball(result.value, np.array(np.inf))  # devices cut the fractions at different times
     if not is_float(result.value) or not (r.half or np.any(result.value % 1)):
         return result
     return Ball(result.value, max(4 * r.u, r.half) * (abs(start) + np.abs(steps)))

@@ -94,12 +94,21 @@ def in_memory(values: Host, strides: tuple[int, ...], offset: int) -> tuple[Host
 
 
 @contextmanager
+def lazy_bits() -> Iterator[None]:
+    """torch ignores lazy conjugates and zeros inside a mode, which spoils kernels that make them."""
+    keys, guard = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+    with guard(keys.Conjugate, False), guard(keys.Negative, False), guard(keys.ZeroTensor, False):
+        yield
+
+
+@contextmanager
 def undisturbed() -> Iterator[None]:
     """A block for our own work, which the program's modes and defaults do not reach."""
     with (
         torch._C.DisableTorchFunction(),
         _disable_current_modes(),
         torch._C._DisableAutocast(),
+        lazy_bits(),
         torch.no_grad(),
         np.errstate(all="ignore"),
     ):

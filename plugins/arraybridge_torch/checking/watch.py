@@ -1,7 +1,6 @@
 """See each operator that torch runs, below autograd and autocast, and copy its call to the host."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from arraybridge.testing import Listener, OperatorCall
 from . import calls
 from .calls import Named, name_of
 from .sites import Sites
-from .tensors import DTYPES, Host, host, undisturbed
+from .tensors import DTYPES, Host, host, lazy_bits, undisturbed
 from .undo import Undo
 
 _BOOKKEEPING = {
@@ -26,7 +25,6 @@ _BOOKKEEPING = {
     "resize_as_", "set_", "_assert_async", "_assert_tensor_metadata", "_linalg_check_errors",
     "_has_same_storage_numel", "_fused_sdp_choice", "lift_fresh", "_efficientzerotensor",
 }  # fmt: skip
-_LAZY_BITS = (DispatchKey.Conjugate, DispatchKey.Negative, DispatchKey.ZeroTensor)
 _RATES = ("dropout_p", "dropout")
 
 
@@ -54,10 +52,7 @@ class Watcher(TorchDispatchMode):
                 return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
         def proceed() -> Any:
-            # torch turns these off for a mode, and a kernel's own views would lose their meaning.
-            with ExitStack() as guards:
-                for key in _LAZY_BITS:
-                    guards.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+            with lazy_bits():
                 return func(*args, **kwargs)
 
         if self.undo:

@@ -42,13 +42,14 @@ def crosscheck(
     if (code := native_code(fn, args, kwargs)) is None:
         return _portable(UserFunction(partial(fn, **kwargs) if kwargs else fn, args), targets)
     native = code.check(targets)
-    if code.claimed or any(is_operator(failure.op) for failure in native.failures):
+    steps = [step for row in native.rows for step in row.steps if is_operator(step.op)]
+    telling = any(step.layer or step.kernel or not step.verdict.ok for step in steps)
+    if code.claimed or telling or (steps and not (args or kwargs)):
         return native
     # Only trying tells whether a function of one library's arrays runs on the others.
     report = _portable(UserFunction(partial(fn, **kwargs), args), targets)
     ran = {row.target.partition(":")[0] for row in report.rows if not row.not_checked}
-    seen = any(not row.not_checked for row in native.rows)
-    return native if seen and (ran <= {code.backend} or not (args or kwargs)) else report
+    return native if any(step.dtype for step in steps) and ran <= {code.backend} else report
 
 
 def _portable(function: UserFunction, targets: str | Iterable[str] | None) -> Report:

@@ -210,3 +210,23 @@ def test_other_kinds_of_operator(name, fault, function):
     assert first.op.startswith(f"aten.{name}")
     if name != "native_dropout":
         exec(first.reproducer, {})
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["embedding_dense_backward", "_log_softmax", "_log_softmax_backward_data", "nll_loss_backward"],
+)
+def test_calls_over_a_vocabulary_are_judged_in_pieces_to_the_last_value(name):
+    def last(values):
+        values[-1, -1] += 0.01
+        return values
+
+    def loss(table, ids):
+        F.cross_entropy(table(ids) @ table.weight.T, ids).backward()
+
+    torch.manual_seed(0)
+    table, ids = nn.Embedding(9000, 16, padding_idx=8500), torch.tensor([1, 8500, 8999, 1] * 4)
+    with planted(name, changed(last)):
+        (failure,) = ab.crosscheck(loss, table, ids).failures
+    assert failure.op == f"aten.{name}.default"
+    assert failure.index == ((8999, 15) if "embedding" in name else (15, 8999))
