@@ -107,6 +107,19 @@ def _grouped_product(r: Rounder, a: Named) -> Tensor:
     return torch.cat([*pieces, rest.T if axis else rest], axis)
 
 
+def _lstm(r: Rounder, a: Named) -> tuple[Tensor, Tensor, Tensor]:
+    """One direction of one layer. Time is the first axis, whatever ``batch_first`` says."""
+    h, c, states = a["hx_"], a["cx_"], []
+    bias = r.halved(a["weight2"] + a["weight3"]) if a["has_biases"] else 0
+    steps = list(a["input"] @ a["weight0"].T + bias)
+    order = -1 if a["reverse"] else 1
+    for given in steps[::order]:
+        keep, forget, new, show = r.halved(given + h @ a["weight1"].T).chunk(4, -1)
+        c = r.halved(forget.sigmoid() * c + keep.sigmoid() * new.tanh())
+        states.append(h := r.halved(show.sigmoid() * c.tanh()))
+    return torch.stack(states[::order]), h, c
+
+
 _SDPA = "_scaled_dot_product_"
 FORMULAS: dict[str, Callable[..., Any]] = {
     f"{_SDPA}flash_attention_for_cpu": _attention,
@@ -119,6 +132,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     f"{_SDPA}cudnn_attention": lambda r, a: _attention(r, a)[:1],
     f"{_SDPA}cudnn_attention_backward": _attention_backward,
     f"{_SDPA}attention_math_for_mps": lambda r, a: _attention(r, a)[:1],
+    "mkldnn_rnn_layer": _lstm,
     "_grouped_mm": _grouped_product,
     "native_dropout": lambda r, a: _dropout(r, a, a["mask"]),
 }

@@ -36,8 +36,6 @@ def examine(call: OperatorCall) -> Finding:
     worst, position, unbounded, caveat = Verdict(True), 0, 0, ""
     with undisturbed(), warnings.catch_warnings(action="ignore"):
         for first, pure, single in _simple_calls(func, call):
-            if reason := _wrong_dtype(pure, single, pure is func):
-                return Finding(Judgement(Verdict(False, math.inf, reason=reason)), first)
             for start, piece in pieces(pure, single):
                 found = reference(pure, piece)
                 caveat = caveat or found.caveat
@@ -55,6 +53,8 @@ def examine(call: OperatorCall) -> Finding:
                     unbounded += int(np.count_nonzero(np.isinf(due.bound)))
                     if (verdict := due.judge(got)).ratio > worst.ratio:
                         worst, position = _shifted(verdict, start), first + i
+            if reason := _wrong_dtype(pure, single, pure is func):
+                worst, position = Verdict(False, math.inf, reason=reason), first
     if position and not worst.ok:
         worst = replace(worst, reason=f"result {position}: {worst.reason}")
     return Finding(Judgement(worst, unbounded, caveat), position)

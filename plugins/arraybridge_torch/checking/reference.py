@@ -22,7 +22,7 @@ _NOT_UNIQUE = (
     "linalg_eig", "_linalg_eigh", "_linalg_svd", "linalg_lstsq", "linalg_ldl_factor_ex",
     "linalg_eigvals", "_linalg_eigvals",
 )  # fmt: skip
-_SCRATCH = {"mkldnn_rnn_layer": 3, "_ctc_loss": 1, "log_sigmoid_forward": 1, "cudnn_batch_norm": 3,
+_SCRATCH = {"_ctc_loss": 1, "log_sigmoid_forward": 1, "cudnn_batch_norm": 3,
     "_embedding_bag": 1, "_embedding_bag_forward_only": 1}  # fmt: skip
 """After so many results come those that only the kernel's own backward step can read."""
 
@@ -58,9 +58,11 @@ def reference(func: OpOverload, call: OperatorCall) -> Reference:
     first = ours.first_result(func.__name__, named)
     try:
         found = Reference([first]) if first and len(call.result) == 1 else _derived(func, call, r)
-    except (IndexError, MemoryError):
-        raise
-    except Exception:  # torch's formulas do not cover every case of their operators
+    except Exception as error:
+        # torch's formulas do not cover every case. What ours refuse must not reach a kernel.
+        own = is_direct(func) or name in FORMULAS or isinstance(error, IndexError | MemoryError)
+        if own and not isinstance(error, NotImplementedError):
+            raise
         found = _estimated(func, call, r)
     parts = [first or found.parts[0], *found.parts[1 : _SCRATCH.get(name)]]
     if r.half and call.target == "torch:cpu":

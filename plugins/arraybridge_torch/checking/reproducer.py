@@ -56,8 +56,8 @@ def _shrunk(call: OperatorCall) -> OperatorCall:
         for trials, smaller in enumerate(_smaller(call), trials + 1):  # noqa: B020
             if trials > _TRIALS:
                 return call
-            # Some kernels trust their arguments, so only calls that a file could ask for are tried.
-            if not obstacle(smaller) and (failed := _failing(smaller)):
+            # Some kernels trust their arguments, so a cut call is checked like one from a file.
+            if not obstacle(smaller, values=True) and (failed := _failing(smaller)):
                 call = failed
                 break
         else:

@@ -65,7 +65,7 @@ def _adaptive(image: Sizes, new: Sizes) -> list[Host]:
 
 def _linear(image: Sizes, new: Sizes, corners: bool, *scales: float | None) -> list[Host]:
     def matrix(n: int, m: int, scale: float | None) -> Host:
-        at = (np.arange(m) + 0.5) / (scale or m / n) - 0.5
+        at: Host = (np.arange(m) + 0.5) / (scale or m / n) - 0.5
         at = np.arange(m) if n == m else np.linspace(0, n - 1, m) if corners else at
         return np.maximum(1 - np.abs(np.clip(at, 0, n - 1)[:, None] - np.arange(n)), 0)
 

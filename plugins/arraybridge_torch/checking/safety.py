@@ -11,6 +11,7 @@ from arraybridge.testing import OperatorCall
 from . import calls
 from .arithmetic import functional, is_direct
 from .formulas import FORMULAS
+from .judge import examine
 from .tensors import undisturbed
 from .watch import is_random, is_uninitialised, is_view
 
@@ -30,11 +31,26 @@ median searchsorted bucketize histc im2col col2im pixel_shuffle pixel_unshuffle 
 upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d
 upsample_bicubic2d upsample_nearest2d_backward upsample_bilinear2d_backward
 upsample_bicubic2d_backward reflection_pad1d_backward reflection_pad2d_backward _fft_c2c
-_weight_norm_interface complex polar linalg_cross
+_weight_norm_interface complex polar linalg_cross allclose diag_embed diagonal_scatter rot90 vdot
+masked_scatter_backward log_sigmoid_backward hardshrink_backward softshrink_backward _unique2
+unique_consecutive adaptive_max_pool2d replication_pad1d replication_pad1d_backward
+replication_pad2d_backward _upsample_bilinear2d_aa _upsample_bicubic2d_aa _upsample_nearest_exact2d
+linalg_inv_ex linalg_cholesky_ex linalg_qr _linalg_solve_ex _linalg_det unsafe_split
 """
-_UNCHECKED = ("_embedding_bag", "_unsafe_index", "_unsafe_index_put", "_index_put_impl", "resize_")
+_UNCHECKED = (
+    "_embedding_bag", "_unsafe_index", "_unsafe_index_put", "_index_put_impl", "resize_",
+    "mkldnn_rnn_layer",
+)  # fmt: skip
 """Their kernels may trust an index or a size."""
-_BY_VALUE = ("_local_scalar_dense", "equal", "nonzero", "masked_select")
+_BY_VALUE = (
+    "_local_scalar_dense",
+    "equal",
+    "allclose",
+    "nonzero",
+    "masked_select",
+    "_unique2",
+    "unique_consecutive",
+)
 """These cannot run without values. Their results are no larger than their operands."""
 _SMALL = 1 << 20
 
@@ -49,19 +65,46 @@ def _is_pure(func: OpOverload) -> bool:
     return bool(known) and name not in _UNCHECKED and not is_uninitialised(func)
 
 
-def obstacle(call: OperatorCall) -> str:
+def obstacle(call: OperatorCall, values: bool = False) -> str:
+    """With ``values``, the reference must accept the call too, which checks its indices."""
     func = calls.lookup(call.op)
     if func is None:
         return "this torch has no such operator"
-    if not (_is_pure(func) or (is_view(func) and call.fault)):
+    plain_view = func.is_view and not calls.name_of(func).startswith("_")
+    if not (plain_view and call.fault if is_view(func) else _is_pure(func)):
         return "it is not among the operators that a file may ask for"
     if any(stride < 0 for strides in call.strides.values() for stride in strides):
         return "torch has no negative strides"
     try:
         with undisturbed():
-            return _misfit(func, call)
+            why = _misfit(func, call)
+        if not (why or plain_view) and (values or call.fault):
+            examine(call)  # any other call is judged before it is run
+        return why
     except Exception as error:
         return f"torch refuses its arguments: {str(error).partition(chr(10))[0]:.200}"
+
+
+def _agree(name: str, named: calls.Named) -> bool:
+    """What some fused kernels take on trust, and their formulas would broadcast."""
+    shapes = {k: x.shape for k, x in named.items() if isinstance(x, torch.Tensor)}
+    if "attention" in name:
+        q, k, v = (shapes[key] for key in ("query", "key", "value"))
+        results = [shapes[key] for key in ("out", "grad_out", "grad_out_") if key in shapes]
+        sums = shapes.get("logsumexp", q)
+        fits = all(shape == (*q[:3], v[3]) for shape in results) and sums[:2] == q[:2]
+        return fits and sums[2] >= q[2] and k[:3] == v[:3] and (q[0], q[3]) == (k[0], k[3])
+    if "_norm" not in name or "input" not in shapes:
+        return True
+    x, sizes = shapes["input"], {k: math.prod(shape) for k, shape in shapes.items()}
+    width = math.prod(named["normalized_shape"]) if "normalized_shape" in named else x[1]
+    rows = x[0] * named["group"] if "group" in named else sizes["input"] // max(width, 1)
+    due = {"input": sizes["input"], "mean": rows, "rstd": rows}
+    due |= dict.fromkeys(("grad_out", "grad_output"), sizes["input"])
+    unused = () if named.get("train", True) else ("save_mean", "save_invstd", "save_var")
+    return all(
+        n == due.get(k, width) for k, n in sizes.items() if k not in (*unused, "reserveSpace")
+    )
 
 
 def _misfit(func: OpOverload, call: OperatorCall) -> str:
@@ -70,6 +113,8 @@ def _misfit(func: OpOverload, call: OperatorCall) -> str:
         return "it is random"
     if is_view(func):
         return ""
+    if not _agree(calls.name_of(func), named):
+        return "its operands' shapes do not agree"
     if not call.arrays:
         named |= {"device": torch.device("meta")} if "device" in calls.parameters(func) else {}
     masks = [x for x in calls.tensors_in(named.get("indices")) if x.dtype == torch.bool]

@@ -95,7 +95,7 @@ def in_memory(values: Host, strides: tuple[int, ...], offset: int) -> tuple[Host
 
 @contextmanager
 def lazy_bits() -> Iterator[None]:
-    """torch ignores lazy conjugates and zeros inside a mode, which spoils kernels that make them."""
+    """Inside a mode torch ignores lazy conjugates and zeros, which some kernels make."""
     keys, guard = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
     with guard(keys.Conjugate, False), guard(keys.Negative, False), guard(keys.ZeroTensor, False):
         yield

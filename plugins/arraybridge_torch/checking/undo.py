@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 from torch.nn import Module
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
@@ -64,6 +65,8 @@ class Undo(ExitStack):
             if isinstance(node, list):
                 self.callback(node.__setitem__, slice(None), list(node))
             children = node
+        elif isinstance(node, LazyModuleMixin):
+            return  # its first call makes it another class, for good
         elif isinstance(node, Module | Optimizer):
             children, depth = [vars(node)], 0
         elif depth and hasattr(node, "__dict__") and not (callable(node) or inspect.ismodule(node)):

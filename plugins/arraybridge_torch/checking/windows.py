@@ -116,6 +116,9 @@ def _convolution_backward(
     c = _Convolution(groups, w.value.shape[2:], stride, padding, dilation)
     back = c.result if transposed else c.image
     result, image = (x, grad) if transposed else (grad, x)
+    due = len(image.value), len(w.value), *c.counts(image.value.shape[2:])
+    if result.value.shape[:2] != due[:2] or (not transposed and result.value.shape != due):
+        raise ValueError(f"the gradient has shape {grad.value.shape}")
     by_x = grad.value.shape[1] // groups * math.prod(c.kernel)
     by_w = len(x.value) * math.prod(result.value.shape[2:])
     gradients = (

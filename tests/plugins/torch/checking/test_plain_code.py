@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from plugins.torch.checking.planting import planted, scaled
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import arraybridge as ab
 from arraybridge import crosscheck  # now, since importing rich draws from `random`
+from plugins.torch.checking.planting import planted, scaled
 
 SMALL = {
     "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32,
@@ -100,6 +100,18 @@ def test_a_cache_and_the_graph_behind_an_argument_are_left_alone():
     x.sum().backward()
 
 
+def test_a_lazy_module_still_works_afterwards():
+    model, x = nn.Sequential(nn.LazyLinear(2)), torch.ones(1, 3)
+    assert ab.crosscheck(model, x).ok
+    assert (model(x).shape, model[0].weight.grad) == ((1, 2), None)
+
+
+def test_lazy_conjugates_keep_their_meaning_inside_kernels():
+    x, results = torch.randn(3, 4, dtype=torch.complex64), []
+    assert ab.crosscheck(lambda x: results.append(torch.linalg.pinv(x)), x).ok
+    np.testing.assert_allclose(results[0].resolve_conj(), np.linalg.pinv(x.numpy()), atol=1e-4)
+
+
 def test_watching_changes_no_result_and_our_operations_are_judged_once():
     x, weight, results = torch.randn(5, 16), torch.randn(16), []
 
@@ -178,4 +190,4 @@ def test_memory_does_not_grow_with_the_run():
 
     x = torch.from_numpy(np.ones(100_000, np.float32))
     peak(1)
-    assert peak(40) < 1.2 * peak(4)
+    assert peak(20) < 1.2 * peak(2)

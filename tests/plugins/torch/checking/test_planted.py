@@ -152,6 +152,17 @@ def test_a_fault_in_a_common_operator_does_not_reach_the_references_of_others():
     assert [failure.op for failure in failures] == ["aten.exp.default"]  # in erfinv's backward
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_fused_lstm(bias):
+    torch.manual_seed(0)
+    model = nn.LSTM(8, 6, bias=bias, batch_first=True, bidirectional=True)
+    x = torch.randn(3, 20, 8)
+    assert ab.crosscheck(model, x).ok
+    with planted("mkldnn_rnn_layer", scaled(1.0005)):
+        assert len(ab.crosscheck(model, x).failures) == 2
+
+
 def test_a_large_call_names_the_right_element_and_draws_its_operands():
     def one(values):
         values[650:651, 200:201] += 1

@@ -6,7 +6,6 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
-from plugins.torch.checking.planting import planted, scaled
 from torch import nn
 
 import arraybridge as ab
@@ -14,6 +13,7 @@ from arraybridge._cli import main
 from arraybridge._verify.crosscheck.replay import replay
 from arraybridge._verify.recordings.writer import Writer
 from arraybridge.testing import OperatorCall
+from plugins.torch.checking.planting import planted, scaled
 
 ONE = np.ones(1, np.float32)
 
@@ -79,11 +79,11 @@ def test_the_command_sees_a_script_that_imports_torch_itself(path, tmp_path, pyt
     assert json.loads(capsys.readouterr().out)["ok"] is False
 
 
-def forge(path, op, settings, **arrays):
-    strides = dict.fromkeys(arrays, (1,))
+def forge(path, op, settings, fault="", **arrays):
+    strides = {name: torch.from_numpy(x).stride() for name, x in arrays.items()}
     settings |= {name: {"tensor": name, "offset": 0} for name in arrays}
     with closing(Writer(path)) as writer:
-        writer.add(OperatorCall(op, "torch:cpu", arrays, strides, settings, (ONE,)))
+        writer.add(OperatorCall(op, "torch:cpu", arrays, strides, settings, (ONE,), fault=fault))
         writer.commit()
     return replay(path, "torch:cpu")
 
@@ -109,8 +109,19 @@ def test_a_file_can_ask_only_for_modest_arithmetic(path, monkeypatch, op, settin
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_an_index_from_a_file_never_reaches_a_kernel_unchecked(path):
-    report = forge(path, "aten.gather.default", {"dim": 0}, self=ONE, index=np.array([10**9]))
+def test_operands_that_a_kernel_would_trust_must_agree(path):
+    settings = dict.fromkeys(("bias", "running_mean", "running_var"))
+    settings |= {"training": True, "momentum": 0.1, "eps": 0.1}
+    x = np.ones((2, 64), np.float32)
+    report = forge(path, "aten.native_batch_norm.default", settings, input=x, weight=ONE)
+    assert "shapes do not agree" in report.rows[0].not_checked
+
+
+@pytest.mark.parametrize("fault", ["", "it changed its input"])
+def test_an_index_from_a_file_never_reaches_a_kernel_unchecked(path, fault):
+    report = forge(
+        path, "aten.gather.default", {"dim": 0}, fault, self=ONE, index=np.array([10**9])
+    )
     assert not report.ok
     assert not any(row.steps for row in report.rows)
 
