@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import NotImplementedType
@@ -81,13 +80,13 @@ class Library(ABC, Generic[Array]):
     def begin(self, written: Sequence[Array]) -> bool:
         """Say whether a graph may now write to these inputs, with no error due from the library."""
 
+    @abstractmethod
     def alike(self, arrays: tuple[Array, ...]) -> Callable[[tuple[Array, ...]], bool]:
         """Return a quick test that other arrays differ from these in their values alone."""
-        return lambda others: False
 
+    @abstractmethod
     def maker(self, layout: Layout) -> Callable[[], Array]:
         """Return the quickest function that does what `empty` does."""
-        return functools.partial(self.empty, layout)
 
     def launch(self, program: Program[Array], frame: int, arrays: tuple[Array | None, ...]) -> int:
         """Launch one of a program's frames on the arrays of its slots, and return the status."""

@@ -68,7 +68,7 @@ class NumPy(Library[ndarray]):
         from ._graph.launch import native
 
         if not all(type(x) is ndarray for x in arrays):
-            return super().alike(arrays)
+            return lambda others: False
         test, dtypes = native().alike, [x.dtype for x in arrays]  # these keep their ids
         rows = [(id(ndarray), id(x.dtype), x.ndim, *x.shape, *x.strides) for x in arrays]
         expected = np.array([word for row in rows for word in row], np.int64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import struct
 from collections.abc import Callable, Sequence
@@ -76,6 +77,26 @@ class Torch(Library[Tensor]):
 
     def address(self, x: Tensor) -> int:
         return x.data_ptr()
+
+    def alike(self, arrays: tuple[Tensor, ...]) -> Callable[[tuple[Tensor, ...]], bool]:
+        try:  # torch's compiler checks types, dispatch keys, dtypes and layouts with this
+            guards = torch._C._dynamo.guards.TensorGuards(
+                *arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None
+            )
+        except (AttributeError, TypeError):  # it is private, so another version may differ
+            return lambda others: False
+        call_key, count = ab.backend_of(arrays[0]).call_key, len(arrays)
+        modes = call_key(arrays[:1]), torch.is_grad_enabled()
+        return lambda others: (
+            len(others) == count
+            and (call_key(others[:1]), torch.is_grad_enabled()) == modes
+            and guards.check(*others)
+            and all(map(Tensor.data_ptr, others))
+        )
+
+    def maker(self, layout: Layout) -> Callable[[], Tensor]:
+        like = torch.empty(0, dtype=getattr(torch, layout.dtype), device=_CPU)
+        return functools.partial(like.new_empty_strided, layout.shape, layout.strides)
 
     def begin(self, written: Sequence[Tensor]) -> bool:
         if torch.is_inference_mode_enabled():

@@ -43,7 +43,8 @@ class GraphProgram(Generic[Array]):
         # These come first in the arena, and then what each launch needs for itself.
         self.size = self._planned = lay_out(b for b in buffers if not b.held and b.kept is None)
         self._made: set[Buffer] = set()
-        given = [*graph.inputs, *graph.constants]
+        constants = graph.constants | schedule.constants
+        given = [*graph.inputs, *constants]
         self._places = {value: place for place, value in enumerate(given)}
         self._last_use: dict[int, int] = {}
         self._steps: list[tuple[Step, list[int]]] = []
@@ -53,7 +54,7 @@ class GraphProgram(Generic[Array]):
         outputs = [self._places[value] for value in graph.outputs]
         for place in self._last_use.keys() - {*outputs, *range(len(given))}:
             self._steps[self._last_use[place]][1].append(place)
-        self._rest = [*graph.constants.values(), *[None] * (len(self._places) - len(given))]
+        self._rest = [*constants.values(), *[None] * (len(self._places) - len(given))]
         self._scalars_in = [self._places[value] for value in given if value.scalar]
         self._scalars_out = {self._places[value] for value in graph.outputs if value.scalar}
         self._outputs = _picker(outputs)

@@ -31,6 +31,10 @@ class Batch:
         return {view.buffer: None for unit in units for view in unit.slots if view}
 
 
+def _is_small_source(node: Node) -> bool:
+    return not node.operands and sum(math.prod(x.shape) for x in node.results) <= LARGEST_FILL
+
+
 class Schedule:
     """``steps`` are launches and nodes for the library, in the order to run them."""
 
@@ -40,16 +44,25 @@ class Schedule:
         self.works = list(lowering.works())
         nodes = lowering.graph.nodes
         self._unmade = {value: node for node in nodes if is_view(node) for value in node.results}
+        self._exposed = {node.mutates.root for node in nodes if node.mutates}
         self._batch, self._earlier_waves, self._floor = Batch(), 0, 0
         for work in self.works:
             self._add(work)
         self._hand_to_python(lowering.graph.outputs)
+        made_once = {step for step in self.steps if isinstance(step, Node) and self._is_fixed(step)}
+        self.constants = {node.results[0]: node.run({})[0] for node in made_once}
+        """The results of nodes that need not run again."""
+        self.steps = [step for step in self.steps if step not in made_once]
+
+    def _is_fixed(self, node: Node) -> bool:
+        """Whether a node makes the same small array every time, which only the kernels read."""
+        made = node.name in ("arange", "asarray", "eye", "linspace") and _is_small_source(node)
+        return made and node.results[0] not in self._exposed
 
     def _add(self, work: Work) -> None:
         node = work.nodes[-1]
         if work.units is None:
-            small = sum(math.prod(value.shape) for value in node.results) <= LARGEST_FILL
-            if node.operands or not small:  # or else, like `arange`, it need not cut a launch
+            if not _is_small_source(node):  # one of those can run before the launch in hand
                 self._hand_to_python(node.operands)
             self.steps.append(node)
             self._hold(node.results)
@@ -99,6 +112,7 @@ class Schedule:
         """End the launch, and have the library make those of these values that are views."""
         self._flush()
         self._hold(values)
+        self._exposed.update(value.root for value in values)
         self.steps += self._viewers(values)
 
     def _viewers(self, values: list[Value]) -> Iterator[Node]:

@@ -260,3 +260,17 @@ def test_the_checking_tools_judge_a_compiled_model():
     model, ids = block("numpy")
     report = ab.crosscheck(ab.compile(model, freeze=True), ids, targets=["numpy"])
     assert report.ok, report
+
+
+def test_a_tensor_or_a_mode_of_another_kind_is_not_taken_for_the_last_one():
+    torch = pytest.importorskip("torch")
+    fast = ab.compile(lambda x, w: ab.matmul(x, w) + 1)
+    x, w = torch.ones(2, 2), torch.arange(4.0).reshape(2, 2)
+    for other in (w.T, w[:, :1], torch._neg_view(w), torch._efficientzerotensor(2, 2)):
+        fast(x, w)
+        assert torch.equal(fast(x, other), x @ other + 1)
+    fast(x, w)
+    with torch.autocast("cpu"):
+        assert fast(x, w).dtype == torch.bfloat16
+    w.data = torch.ones(2, 3)
+    assert fast(x, w).shape == (2, 3)
