@@ -87,7 +87,9 @@ class GraphProgram(Generic[Array]):
         return {x: array[()] if x.scalar else array for x, array in found.items()}
 
     def _call(self, node: Node) -> Step:
-        self._uses([*node.operands, *node.results])
+        places = self._uses([*node.operands, *node.results])
+        if node.name in ("asarray", "astype") and node.results[0].base:  # it returns its argument
+            return lambda arrays, _: arrays.__setitem__(places[1], arrays[places[0]])
         return lambda arrays, _: self._keep(arrays, node, node.run(self._operands(arrays, node)))
 
     def _keep(self, arrays: Arrays, node: Node, results: tuple[Array, ...]) -> None:
