@@ -274,3 +274,14 @@ def test_a_tensor_or_a_mode_of_another_kind_is_not_taken_for_the_last_one():
         assert fast(x, w).dtype == torch.bfloat16
     w.data = torch.ones(2, 3)
     assert fast(x, w).shape == (2, 3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_fused_chain_has_the_bits_of_its_steps_taken_one_at_a_time(dtype):
+    def function(x):
+        xp = ab.namespace(x)
+        return ab.sigmoid(ab.gelu(xp.exp(x)) * x + 0.1) * ab.silu(ab.gelu(x * 0.3) - xp.tanh(x))
+
+    fast, x = ab.compile(function), normal(9999, dtype=dtype)
+    np.testing.assert_array_equal(fast(x), ab.profile(fast, x).result)
+    np.testing.assert_allclose(fast(x), function(x), atol=8 * np.finfo(dtype).eps)
