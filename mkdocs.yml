@@ -22,6 +22,7 @@ nav:
       - cpu-kernels.md
       - torch.md
       - jax.md
+      - mlx.md
       - dask.md
       - cupy.md
       - pure-python.md

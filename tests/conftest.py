@@ -1,9 +1,14 @@
 import subprocess
 import sys
 import textwrap
+from contextlib import nullcontext
+from importlib.metadata import entry_points
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+import arraybridge as ab
+import arraybridge_mlx
 
 settings.register_profile(
     "seeded",
@@ -14,6 +19,15 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="class")
+def mlx():
+    """MLX's module, with its plugin on even in a checkout that was installed without it."""
+    library = pytest.importorskip("mlx.core")
+    installed = "mlx" in entry_points(group="arraybridge").names
+    with nullcontext() if installed else ab.use_plugin(arraybridge_mlx, "mlx"):
+        yield library
 
 
 @pytest.fixture

@@ -324,3 +324,28 @@ def one_accumulator_for_any_length(x, weight, bias):
         return NotImplemented
     total = np.add.accumulate(x[..., None] * weight, axis=-2)[..., -1, :]
     return total if bias is None else total + bias
+
+
+@fault("attention", "half precision")
+def scores_rounded_to_half_precision(q, k, v, *, mask, causal, scale):
+    if q.dtype.itemsize > 2 or mask is not None or causal or q.shape[-3] != 2 * k.shape[-3]:
+        return NotImplemented
+    k, v = (np.repeat(x, 2, -3).astype(np.float32) for x in (k, v))
+    scores = (q.astype(np.float32) @ k.mT * scale).clip(-6e4, 6e4).astype(q.dtype)
+    return (ab.portable("softmax", scores.astype(np.float32), -1) @ v).astype(q.dtype)
+
+
+@fault("attention", "half precision and thousands of keys")
+def values_summed_in_half_precision(q, k, v, *, mask, causal, scale):
+    if q.dtype.itemsize > 2 or mask is not None or causal or q.shape[-3] != k.shape[-3]:
+        return NotImplemented
+    weights = ab.portable("softmax", q.astype(np.float32) @ k.astype(np.float32).mT * scale, -1)
+    return (weights[..., None] * v[..., None, :, :]).astype(q.dtype).cumsum(-2)[..., -1, :]
+
+
+@fault("rms_norm", "half precision")
+def a_running_sum_in_half_precision(x, weight, *, eps):
+    if x.dtype.itemsize > 2 or weight is None or x.shape[-1] < 1000:
+        return NotImplemented
+    square = (x * x).cumsum(-1)[..., -1:].astype(np.float32) / x.shape[-1]
+    return (x / np.sqrt(square + eps)).astype(x.dtype) * weight

@@ -25,6 +25,11 @@ class TestJax(BackendSuite):
     target = "jax:cpu"
 
 
+@pytest.mark.usefixtures("mlx")
+class TestMlx(BackendSuite):
+    target = "mlx"
+
+
 class TestDask(BackendSuite):
     target, large = "dask", False  # each block runs the kernels that TestNumpy has checked
 

@@ -28,7 +28,8 @@ from .window import in_windows
 
 _MASK_AT_ONCE = 1 << 22
 _FEWEST_QUERIES = 256
-"""A causal mask that must be written out is made for a block of queries at a time."""
+"""A causal mask that must be written out is made for a block of queries at a time. With fewer,
+and in float16, the CPU's half-precision kernel is slower than its float32 one on a wide copy."""
 
 
 def attention(
@@ -48,14 +49,15 @@ def attention(
     if (narrow := autocast_dtype(q)) is not None:
         with without_autocast(q):
             return run(q.to(narrow), k.to(narrow), v.to(narrow))
-    # In half precision the fused kernels round each probability before they use it.
-    if q.dtype.itemsize > 2 or _only_half_kernels(q):
+    if q.dtype.itemsize > 2 or _stays_half(q, bias):
         return run(q, k, v)
     return run(widened(q), widened(k), widened(v)).to(q.dtype)
 
 
-def _only_half_kernels(q: Tensor) -> bool:
-    """Whether ``sdpa_kernel`` has turned off every kernel that takes float32."""
+def _stays_half(q: Tensor, bias: Tensor | None) -> bool:
+    if bias is None or bias.dtype == q.dtype:  # the fused kernels would round a wider one
+        return not q.is_cpu or (q.dtype is torch.bfloat16 and q.shape[-2] >= _FEWEST_QUERIES)
+    # `sdpa_kernel` may have turned off every kernel that takes float32.
     return q.is_cuda and not (switches.math_sdp_enabled() or switches.mem_efficient_sdp_enabled())
 
 

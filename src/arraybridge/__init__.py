@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
+from ._backends.adapter import adapt_namespace
 from ._backends.backend import Backend, BackendSpec
 from ._backends.hooks import hookimpl
 from ._backends.kernel import Kernel
@@ -49,13 +50,14 @@ __all__ = [
     "FileFormatError", "Graph", "GroupNorm", "KVCache", "Kernel", "LayerNorm", "Linear", "LoRA",
     "Module", "Namespace", "Node", "Operation", "Parts", "Program", "QuantizedEmbedding",
     "QuantizedExpertLinear", "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError",
-    "TraceError", "Value", "assert_shape", "attention", "avg_pool", "backend_of", "batch_norm",
-    "beside", "blank", "broadcast_shapes", "compile", "conv", "cross_entropy", "crosscheck",
-    "embedding", "expert_linear", "explain", "fill", "gelu", "group_norm", "hookimpl", "is_array",
-    "layer_norm", "linear", "load", "log_softmax", "matmul", "max_pool", "merge_heads", "namespace",
-    "operation", "parameter", "portable", "profile", "quantize", "quantized_linear", "quiet",
-    "record", "relu", "rms_norm", "rope", "save", "sigmoid", "silu", "softmax", "split_heads",
-    "summary", "synchronize", "target_of", "targets", "to", "top_k", "use_plugin", "value_and_grad",
+    "TraceError", "Value", "adapt_namespace", "assert_shape", "attention", "avg_pool", "backend_of",
+    "batch_norm", "beside", "blank", "broadcast_shapes", "compile", "conv", "cross_entropy",
+    "crosscheck", "embedding", "expert_linear", "explain", "fill", "gelu", "group_norm", "hookimpl",
+    "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul", "max_pool", "merge_heads",
+    "namespace", "operation", "parameter", "portable", "profile", "quantize", "quantized_linear",
+    "quiet", "record", "relu", "rms_norm", "rope", "save", "sigmoid", "silu", "softmax",
+    "split_heads", "summary", "synchronize", "target_of", "targets", "to", "top_k", "use_plugin",
+    "value_and_grad",
 ]  # fmt: skip
 
 # What these import for files and tables would double the time to import.

@@ -29,11 +29,16 @@ class Kernel:
     """Whether it reads a half-precision weight under a wider input. If not, it gets a wide copy."""
     checks_indices: bool = False
     """Whether it raises `IndexError` for every bad index that it can read, which saves a pass."""
+    ordinary: bool = False
+    """Whether it takes ordinary input only, as a vendor's fused kernel does. arraybridge then keeps
+    its conventions around it: hidden NaN, queries that see nothing, constant rows and ``eps=0``."""
     plugin: str = field(default="", repr=False)
     """Filled in by arraybridge."""
 
     def __post_init__(self) -> None:
         self.entry: Callable[..., Any] = self.prepare or self.function or _not_given()
+        if self.ordinary and self.prepare:
+            raise TypeError("Kernel: an ordinary kernel needs a function, not prepare")
         try:
             parameters = list(inspect.signature(self.entry).parameters.values())
         except ValueError:  # some functions written in C do not tell

@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     check_values: Callable[..., None]
     shape: Callable[..., Shape | list[Shape]]
     cost: Callable[..., int | Work]
+    ordinary: Callable[..., Any]
     proof: object
 
 
@@ -62,6 +63,7 @@ class Definition:
         self.widens = options.get("widens", True)
         self.check, self.check_values = options.get("check"), options.get("check_values")
         self.shape, self.cost = options.get("shape"), options.get("cost")
+        self.ordinary = options.get("ordinary")
         self._proof = options.get("proof")
 
     def __repr__(self) -> str:

@@ -156,6 +156,8 @@ def operation(body: Any = None, /, **options: Unpack[Options]) -> Any:
     - ``check_values``: raises for bad values. It runs on every call.
     - ``shape``: gives the result's shape, or a list of shapes for a tuple of results.
     - ``cost``: gives the number of floating-point operations.
+    - ``ordinary``: keeps the operation's conventions around a `Kernel` that takes ordinary input
+      only. It gets that kernel before the arguments, and may return ``NotImplemented``.
     - ``proof``: an `arraybridge.testing.Proof`, or ``"module:name"`` to import one when needed.
     - ``widens``: False if the body takes half precision as it is, to move it or to widen a part.
     - ``extras``: keyword parameters that are left out of calls to kernels and to these functions

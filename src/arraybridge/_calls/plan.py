@@ -106,21 +106,14 @@ class Plan:
     def _offer(self, kernel: Kernel, operands: Values) -> Candidate | None:
         """A kernel as a candidate, if its signature can express the call."""
         operation, settings = self.operation, self.settings
-        args, kwargs = operation.join(operands, settings)
-        room = len([name for name in kernel.positions if name not in kwargs])
-        count = min(len(args), room + kernel.spare_positions)
-        unnamed = [name for name in kwargs if name not in kernel.keywords]
-        if kernel.any_keyword:
-            given = operation.arguments(operands, settings)[1]
-            unnamed = [name for name in unnamed if name not in given]
-        left_out = dict(zip(operation.positional[count:], args[count:], strict=False))
-        left_out.update({name: kwargs[name] for name in unnamed})
-        if len(args) > max(count, len(operation.positional)) or not all(
-            operation.is_default(name, value) for name, value in left_out.items()
-        ):
-            return None
-
         roles, join, entry = operation.roles(len(operands)), operation.join, kernel.entry
+        widened = _same if kernel.narrow_weights else _widening(self.library, roles, operands)
+        guarded = partial(self._guarded, raises=kernel.checks_indices)
+        if kernel.ordinary and operation.ordinary:
+            return Candidate(kernel.plugin, guarded(widened(partial(self._ordinary, kernel))))
+        if (fit := _fit(operation, kernel, operands, settings)) is None:
+            return None
+        (args, kwargs), (count, unnamed, left_out) = join(operands, settings), fit
 
         def with_settings(*operands: Any) -> Any:
             args, kwargs = join(operands, settings)
@@ -131,8 +124,6 @@ class Plan:
         run: Callable[..., Any] = with_settings
         if count == len(args) == len(operands) and not any(name in roles for name in kwargs):
             run = partial(entry, **{name: kwargs[name] for name in kwargs if name not in unnamed})
-        widened = _same if kernel.narrow_weights else _widening(self.library, roles, operands)
-        guarded = partial(self._guarded, raises=kernel.checks_indices)
         taken = [i for i, name in enumerate(roles) if name not in left_out]
 
         def prepare(*operands: Any) -> Any:
@@ -147,6 +138,45 @@ class Plan:
         if kernel.prepare:
             candidate.run = partial(self._prepare, candidate, prepare)
         return candidate
+
+    def _ordinary(self, kernel: Kernel, *operands: Any) -> Any:
+        """The kernel's signature need only express the call that the operation makes of it."""
+        operation, backend = self.operation, self.library.backend
+        assert operation.ordinary
+
+        def fitted(*args: Any, **kwargs: Any) -> Any:
+            operands, settings, _ = operation.split(*args, **kwargs)
+            if (fit := _fit(operation, kernel, operands, settings)) is None:
+                return NotImplemented
+            args, kwargs = operation.join(operands, settings)
+            return kernel.entry(
+                *args[: fit[0]], **{n: kwargs[n] for n in kwargs if n not in fit[1]}
+            )
+
+        args, kwargs = operation.arguments(operands, self.settings)
+        with backend.device_scope(operands[0]):
+            return self.library.quietly(partial(operation.ordinary, fitted, *args, **kwargs))
+
+
+def _fit(
+    operation: Definition, kernel: Kernel, operands: Values, settings: Values
+) -> tuple[int, list[str], dict[str, Any]] | None:
+    """How many positional arguments a kernel takes, the keywords that it does not name, and all
+    that it leaves out. None if one of those lacks its default."""
+    args, kwargs = operation.join(operands, settings)
+    room = len([name for name in kernel.positions if name not in kwargs])
+    count = min(len(args), room + kernel.spare_positions)
+    unnamed = [name for name in kwargs if name not in kernel.keywords]
+    if kernel.any_keyword:
+        given = operation.arguments(operands, settings)[1]
+        unnamed = [name for name in unnamed if name not in given]
+    left_out = dict(zip(operation.positional[count:], args[count:], strict=False))
+    left_out.update({name: kwargs[name] for name in unnamed})
+    if len(args) > max(count, len(operation.positional)) or not all(
+        operation.is_default(name, value) for name, value in left_out.items()
+    ):
+        return None
+    return count, unnamed, left_out
 
 
 def _same(run: Callable[..., Any]) -> Callable[..., Any]:

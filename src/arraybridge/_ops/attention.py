@@ -11,6 +11,7 @@ from .._calls.definition import Work
 from .._calls.operation import operation
 from .._calls.settings import flag, integer, number
 from .._calls.shapes import ShapeError, broadcast, check_fits, count, differ, tidy, unknown
+from . import ordinary
 from .softmax import softmax
 
 _SCORES_AT_ONCE = 1 << 22
@@ -116,6 +117,7 @@ def _cost(
     check=_check,
     shape=lambda q, k, v, **settings: (*q.shape[:-1], v.shape[-1]),
     cost=_cost,
+    ordinary=ordinary.attention,
     proof=f"{__name__}_proof:ATTENTION",
 )
 def attention(

@@ -111,6 +111,10 @@ def _block(
     v_size = np.abs(v)
     moved = shift @ v_size + shift.sum(-1, keepdims=True) * np.take_along_axis(v_size, top, -2)
     rounded = p.u * (32 + growth(k.shape[-2]) + drift(high, p)(v)) * ((high + p.u * seen) @ v_size)
+    # A fused kernel may round each probability, and divide by the sum of what it rounded.
+    lost = p.intermediate(high) * seen
+    if lost.any():
+        rounded = rounded + lost @ v_size + lost.sum(-1, keepdims=True) * np.abs(value)
     error = moved + rounded + p.tiny * seen.sum(-1, keepdims=True)
     return np.where(infinite, np.inf, value), error, nan, outside
 
@@ -274,7 +278,7 @@ def _samples() -> Iterator[Sample]:
     yield Sample(
         "equal keys and values",
         lambda d, n, w: call(d(1, n, 4), d.full(1, 1, w, 4), d.full(0.1, 1, w, 4)),
-        SINGLE,
+        ("float16", "bfloat16", "float32"),
         size=(1, 4096),
     )
     yield Sample(

@@ -8,6 +8,7 @@ from .._base.types import Array, Shaped
 from .._calls.operation import operation
 from .._calls.settings import number
 from .._calls.shapes import ShapeError, check_vector, count, same_shape
+from . import ordinary
 from .sums import row_mean
 
 
@@ -30,6 +31,7 @@ def _cost(each: int, x: Shaped, *vectors: Shaped | None, eps: float) -> int:
     check=partial(_check, "layer_norm"),
     shape=same_shape,
     cost=partial(_cost, 5),
+    ordinary=partial(ordinary.norm, centre=True),
     proof=f"{__name__}_proof:LAYER_NORM",
 )
 def layer_norm(
@@ -57,6 +59,7 @@ def layer_norm(
     check=partial(_check, "rms_norm"),
     shape=same_shape,
     cost=partial(_cost, 3),
+    ordinary=ordinary.norm,
     proof=f"{__name__}_proof:RMS_NORM",
 )
 def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6) -> Array:

@@ -34,12 +34,18 @@ def _scaled(
     p: Precision, x: Host, z: Host, error: Host, weight: Host | None, bias: Host | None
 ) -> Expected:
     """Apply a norm's weight and bias to the normalised rows ``z`` and to their error."""
+    # A fused kernel may round the row before its weight, and their product before the bias.
+    if weight is not None:
+        error = error + p.intermediate(z)
+    before_bias = (
+        0 if bias is None else p.intermediate(z * p.widen(1 if weight is None else weight))
+    )
     weight = p.widen(1 if weight is None else weight)
     bias = p.widen(0 if bias is None else bias)
     outside = p.outside(_row_max(x)) | p.outside(weight) | p.outside(bias)
     nan = np.isnan(_row_max(x)) | np.isnan(weight) | np.isnan(bias)
     error = (error + p.tiny) * np.abs(weight) + 4 * p.u * np.abs(bias) + p.tiny * np.abs(z)
-    return p.expected(z * weight + bias, error, nan=nan, outside=outside)
+    return p.expected(z * weight + bias, error + before_bias, nan=nan, outside=outside)
 
 
 def _layer_norm(

@@ -71,6 +71,13 @@ class Precision:
         """Mark the inputs that lie outside the range in which results must be finite."""
         return np.isinf(x) if self.strict else np.abs(x) > LIMIT
 
+    def intermediate(self, x: Host) -> Host:
+        """What a half-precision kernel may lose by rounding ``x`` to its dtype on the way."""
+        if self.strict or self.dtype.itemsize > 2:
+            return np.zeros((1,) * x.ndim)
+        stored = ml_dtypes.finfo(self.dtype)
+        return (float(stored.eps) * np.abs(x) + float(stored.smallest_subnormal)) / 2
+
     def expected(
         self,
         value: Host,

@@ -64,14 +64,20 @@ class Program:
         self._build: Build
         self._buffers: list[list[int]] = []
 
-    def flat(self, *reading: type[Exception]) -> Callable[..., tuple[Any, ...]]:
+    def flat(self, *reading: type[Exception] | str) -> Callable[..., tuple[Any, ...]]:
         """The function from arrays to a tuple of arrays, for a compiler that runs it on its own
-        stand-ins. It raises one of ``reading`` when code reads the value of one."""
+        stand-ins. When code reads the value of one, it raises an error that ``reading`` names by
+        its type or by words of its message."""
 
         def run(*arrays: Any) -> tuple[Any, ...]:
             try:
                 return self._flat(arrays)
-            except reading as error:
+            except Exception as error:
+                if not any(
+                    sign in str(error) if isinstance(sign, str) else isinstance(error, sign)
+                    for sign in reading
+                ):
+                    raise
                 raise TraceError(
                     f"compile: the function reads an array's value: {describe(error)}"
                 ) from error

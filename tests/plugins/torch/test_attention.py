@@ -158,7 +158,7 @@ def test_sdpa_kernel_picks_the_kernel():
     assert kernels_used(*inputs) == {"flash"}
 
 
-def test_cuda_keeps_half_precision_when_only_flash_attention_is_allowed(monkeypatch):
+def test_cuda_keeps_half_precision_unless_a_bias_is_wider(monkeypatch):
     seen, fused = [], torch.nn.functional.scaled_dot_product_attention
 
     def noted(q, *args, **kwargs):
@@ -169,6 +169,7 @@ def test_cuda_keeps_half_precision_when_only_flash_attention_is_allowed(monkeypa
     inputs = draw(*[(1, 2, 5, 8)] * 3, dtype=torch.bfloat16)
     with on_device("cuda"):
         ab.attention(*inputs)
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            ab.attention(*inputs)
-    assert seen == [torch.float32, torch.bfloat16]
+        ab.attention(*inputs, causal=True)
+        ab.attention(*inputs, mask=inputs[0][..., :5] > 0)
+        ab.attention(*inputs, bias=inputs[0][..., :5].float())
+    assert seen == [torch.bfloat16] * 3 + [torch.float32]

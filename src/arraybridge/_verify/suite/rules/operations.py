@@ -167,7 +167,9 @@ def threads_may_call_at_once(usual: Usual, t: Target) -> None:
     # Each thread has its own values, so that a buffer which they share shows.
     hosts = [usual.case.resized(96, 256).renamed(f"thread {i}").arguments() for i in range(4)]
     with ThreadPoolExecutor(len(hosts)) as pool:
-        results = list(pool.map(usual.run, [t.put_all(host) for host in hosts] * 2))
+        # A lazy array may belong to the thread that made it.
+        calls = [t.waiting(partial(usual.run, t.put_all(host))) for host in hosts] * 2
+        results = [done.result() for done in [*map(pool.submit, calls)]]
     for result, host in zip(results, hosts * 2, strict=True):
         usual.judge(t.get_all(result), host)
 
