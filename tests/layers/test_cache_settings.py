@@ -1,6 +1,8 @@
 """Windows, biases, trimming and reordering, in each of the ways that a cache takes a step."""
 
 import copy
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import array_api_strict
 import numpy as np
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 import arraybridge as ab
+from arraybridge._trace import program
 
 CAPACITY = 40
 BIAS = np.random.default_rng(1).normal(size=(CAPACITY, CAPACITY)).astype("float32")
@@ -126,6 +129,29 @@ def test_on_jax_a_step_destroys_no_array_that_the_caller_holds():
     keys, twin = cache.keys, copy.copy(cache)
     attend(cache)
     assert float(keys.sum()) == float(twin.keys.sum()) == 6
+
+
+def test_on_jax_a_cache_outlives_ctrl_c_and_rival_threads(monkeypatch):
+    x, give_back = to_jax(np.ones((1, 1, 2), "f4")), program.give_back
+    attend = ab.compile(lambda cache: cache.attend(x, x, x)[1])
+    cache = attend(attend(ab.KVCache(200).attend(x, x, x)[1]))
+
+    def interrupt(*args):
+        monkeypatch.setattr(program, "give_back", give_back)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(program, "give_back", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        attend(cache)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            for _ in range(100):
+                cache = next(iter([*pool.map(attend, [cache] * 3)]))
+    finally:
+        sys.setswitchinterval(interval)
+    assert float(cache.keys.sum()) == 206
 
 
 def test_what_a_cache_cannot_do_is_refused():

@@ -1,6 +1,7 @@
 """Compile a function or a model, on whichever target its arrays lie."""
 
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import nullcontext
 from itertools import chain, compress
 from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -12,7 +13,7 @@ from .._backends.registry import library_of
 from .._backends.transfer import to_host
 from .._layers.module import Module
 from .graph import TraceError
-from .lending import arrays_in, lend, note_of
+from .lending import arrays_in, lend, note_of, replacing
 from .program import Call, Program
 from .snapshot import Ignored, Reading, Same, Snapshot
 from .tracer import NotReplayable
@@ -23,6 +24,7 @@ MOST_PROGRAMS = 16
 """A compiled function keeps the programs for this many shapes, and drops the least recent."""
 _AT_ONCE = 12
 """Arrays in one `Backend.call_key`, which is made for a few."""
+_NO_LOCK = nullcontext()
 
 
 def compile(function: F, *, freeze: bool = False) -> F:
@@ -101,6 +103,14 @@ class _State:
         if (found := self._look(things)) is None:
             return function(*args, **kwargs)
         library, reading, key = found
+        if entry := self._find(library, reading, key):
+            return self._run(entry, library, reading)
+        if None in (described := _described(library, _every_array(reading))):
+            return function(*args, **kwargs)  # another compiler or a transformation is at work
+        return self._first(library, reading, key, described)
+
+    def _find(self, library: Library, reading: Reading, key: list[object]) -> _Entry | None:
+        """This ends before the call, since a cache's buffers that are held elsewhere are copied."""
         entries, arrays, described = self.entries, _every_array(reading), None
         for entry in entries:
             if entry.key == key and (
@@ -109,10 +119,8 @@ class _State:
             ):
                 if entry is not entries[0]:
                     self.entries = [entry, *[other for other in entries if other is not entry]]
-                return self._run(entry, library, reading)
-        if None in (described := described or _described(library, arrays)):
-            return function(*args, **kwargs)  # another compiler or a transformation is at work
-        return self._first(library, reading, key, described)
+                return entry
+        return None
 
     def _look(self, things: tuple[Any, ...]) -> tuple[Library, Reading, list[object]] | None:
         """The library of a call, what it reaches, and its key. None if it is to run as it is."""
@@ -155,9 +163,9 @@ class _State:
 
     def _run(self, entry: _Entry, library: Library, reading: Reading) -> Any:
         if entry.compiled is not None:
-            return entry.program.run(
-                entry.compiled, self._call(library, reading, entry.program.most)
-            )
+            with replacing if entry.program.replaces and reading.caches else _NO_LOCK:
+                call = self._call(library, reading, entry.program.most)
+                return entry.program.run(entry.compiled, call)
         function, args, kwargs = reading.things
         direct = entry.program.direct
         return direct(function, args, kwargs) if direct else function(*args, **kwargs)
@@ -165,7 +173,9 @@ class _State:
     def _first(
         self, library: Library, reading: Reading, key: list[object], described: list[object]
     ) -> Any:
-        call, ignored = self._call(library, reading, None), len(self.ignored)
+        destroys = any(not library.backend.writable(cache.keys) for cache in reading.caches)
+        with replacing if destroys else _NO_LOCK:
+            call, ignored = self._call(library, reading, None), len(self.ignored)
         program = Program(library, call, self.ignored, self.shared if self.freeze else None)
         try:
             entry = _Entry(key, described, program, library.backend.jit(program))

@@ -1,6 +1,7 @@
 """How a compiled function writes to a cache in place, while the old cache stays valid."""
 
 import sys
+import threading
 import weakref
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ from .._layers.cache_steps import KEPT, Arrays, Loan, Note, claim, compacted, he
 
 _NAMES = (*Tokens._fields, "length", "used", "dropped")
 """A cache's arrays. The last two are there only under a window."""
+
+replacing = threading.RLock()
+"""Held from `lend` to `give_back` where a call destroys buffers, so that no thread copies those."""
 
 
 def note_of(cache: KVCache) -> Note:
@@ -54,7 +58,9 @@ def lend(library: Library, cache: KVCache, note: Note, most: int | None) -> Lent
         if used + (window if most is None else min(most, window)) > room:
             fewer = compacted(library, arrays, held(arrays), cache.used, cache.dropped)
             return Lent(cache, note, arrays | fewer, False)
-    if (library.backend.writable(cache.keys) or _unshared(cache, note)) and claim(note):
+    # A first call keeps no lock while it compiles, and may fail, so it destroys only copies.
+    writable = library.backend.writable(cache.keys)
+    if (writable or (most is not None and _unshared(cache, note))) and claim(note):
         return Lent(cache, note, arrays, True)
     copies = {name: library.xp.asarray(arrays[name], copy=True) for name in Tokens._fields}
     return Lent(cache, note, arrays | copies, False)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
-from itertools import chain
+from itertools import chain, starmap
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ class Program:
         self.direct: Callable[..., Any] | None = None
         self.fits: Callable[[tuple[Any, ...]], bool] = lambda arrays: False
         """A runner's quick test that a call's arrays are just like the first call's."""
-        self._replaces = True
+        self.replaces = True
         """Whether a call destroys the caches' buffers and returns new ones."""
         self._library, self._ignored, self._frozen = library, ignored, frozen
         self._thread = threading.local()
@@ -107,21 +107,30 @@ class Program:
             written = {node.mutates.root for node in graph.nodes if node.mutates}
             weights = zip(graph.inputs, call.weights, strict=False)
             graph.frozen = {value for value, weight in weights if weight} - written
-        self._replaces, run = False, _runner(graph)
+        self.replaces, run = False, _runner(graph)
         self.fits = getattr(run, "fits", self.fits)
         return lambda *arrays: run(arrays)
 
     def run(self, compiled: Callable[..., Any], call: Call) -> Any:
         self._thread.call = call  # a compiler may trace again at any time
+        done: list[Sequence[Any]] = []
         try:
-            arrays = compiled(*self._inputs(call))
+            # Ctrl-C is raised between Python's steps. This one step calls and keeps the result.
+            done.extend(starmap(compiled, [self._inputs(call)]))
+            sharers = self._give_back(call, done[0])
+        except KeyboardInterrupt:
+            for arrays in done:
+                self._give_back(call, arrays)
+            raise
         finally:
             self._thread.call = None
-        sharers = None
-        if self._replaces:
-            returned = zip(call.lent, self._buffers, strict=True)
-            sharers = [give_back(lent, Tokens(*[arrays[i] for i in at])) for lent, at in returned]
-        return self._build(Outcome(arrays, call.lent, sharers))
+        return self._build(Outcome(done[0], call.lent, sharers))
+
+    def _give_back(self, call: Call, arrays: Sequence[Any]) -> list[list[Any]] | None:
+        if not self.replaces:
+            return None
+        returned = zip(call.lent, self._buffers, strict=True)
+        return [give_back(lent, Tokens(*[arrays[i] for i in at])) for lent, at in returned]
 
     @staticmethod
     def _inputs(call: Call) -> list[Any]:
