@@ -152,6 +152,9 @@ class Lowering:
             return self._joined(node, first, out)
         if not isinstance(first, Value):
             raise Unfit
+        by_rows = node.name == "__getitem__" or (node.name, node.kwargs) == ("take", {"axis": 0})
+        if by_rows and len(node.args) == 2 and isinstance(ids := node.args[1], Value):
+            return [self.planner.rows(node, self.view(first), self.view(ids), out)]
         if node.name == "__getitem__":  # NumPy copies a single element
             return [self.planner.copy(indexed(self.view(first), node.args[1]), out)]
         plain = len(node.args) <= 2 and node.kwargs.keys() <= {"shape", "copy"}

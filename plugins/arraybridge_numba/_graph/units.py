@@ -14,6 +14,7 @@ from arraybridge import Node, Value
 from .._kernels import ENTRIES
 from .._layout import REAL, Layout, dense
 from .._ops.elementwise import add_elementwise
+from .._ops.embedding import plan_embedding
 from .._ops.expressions import Expression, Term, kind_of
 from .._plan import Plan
 from .._prepare import planner
@@ -144,6 +145,14 @@ class Planner:
 
         views = [new, start, buffer]
         return Unit(self._compiled(("write_at", axis), views, fill), views, [buffer.buffer], node)
+
+    def rows(self, node: Node, table: View, ids: View, out: View) -> Unit:
+        """Rows of a matrix by index. The library deals with a negative one, as with a bad one."""
+        fits = len(table.layout.shape) == 2 and ids.layout.dtype in ("int32", "int64")
+        if not (fits and out.layout.row_major):
+            raise Unfit
+        compiled = self._compiled("rows", [ids, table], plan_embedding)
+        return Unit(compiled, [ids, table, out], [out.buffer], node)
 
     def operation(
         self, node: Node, view_of: Callable[[Value], View], results: Sequence[View]

@@ -285,3 +285,16 @@ def test_a_fused_chain_has_the_bits_of_its_steps_taken_one_at_a_time(dtype):
     fast, x = ab.compile(function), normal(9999, dtype=dtype)
     np.testing.assert_array_equal(fast(x), ab.profile(fast, x).result)
     np.testing.assert_allclose(fast(x), function(x), atol=8 * np.finfo(dtype).eps)
+
+
+@targets
+def test_rows_by_index_join_the_launch_and_the_library_judges_unusual_indices(target):
+    def function(table, ids):
+        return ab.namespace(table).take(table * 2, ids, axis=0) + table[ids - 1]
+
+    fast, table = ab.compile(function), ab.to(normal(4, 3), target)
+    for ids in ab.to([np.array([3, 1]), np.array([0, -2])], target):
+        np.testing.assert_array_equal(host(fast(table, ids)), host(function(table, ids)))
+    assert "left to the library" not in ab.explain(fast, table, ids)
+    with pytest.raises(IndexError):
+        fast(table, ids + 4)
