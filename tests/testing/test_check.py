@@ -33,6 +33,7 @@ def test_ids_are_unique_and_inputs_repeat():
 
 def test_each_operation_and_layer_has_both_benchmarks():
     layers = ("Linear", "Embedding", "LayerNorm", "RMSNorm", "LoRA", "quantize", "KVCache")
+    layers += ("Conv", "BatchNorm", "GroupNorm")
     wanted = {(op, size) for op in (*installed(), *layers) for size in ("small", "large")}
     assert {(case.op, case.bench) for case in benchmarks()} == wanted
     for case in benchmarks():

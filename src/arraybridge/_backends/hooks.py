@@ -33,6 +33,14 @@ def arraybridge_operations() -> Iterable[Callable[..., Any]]:
 
 
 @hookspec
+def arraybridge_known_failures(target: str) -> Mapping[str, str]:
+    """Give the cases of the suite that are known to fail on a target, each with its reason.
+
+    A key is a case's id, in which ``*`` stands for any text. Every case that it names must fail.
+    """
+
+
+@hookspec
 def arraybridge_runner(graph: Any) -> Callable[[tuple[Any, ...]], Any] | None:
     """Offer to run a traced `Graph`: a function from the tuple of its inputs to its outputs.
 

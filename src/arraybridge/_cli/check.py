@@ -3,6 +3,8 @@
 import argparse
 import json
 import math
+import sys
+from collections.abc import Iterator
 from functools import partial
 
 from rich.console import Console
@@ -14,7 +16,7 @@ from .._backends.targets import survey
 from .._base.dtypes import COMPLEXES, FLOATS, INTEGERS
 from .._verify.suite.check import NoSuchCase, groups
 from .._verify.suite.report import Cell
-from ..testing import Report, check
+from ..testing import Case, Report, check
 from . import UsageError
 
 _COLUMNS = {name: (name,) for name in FLOATS} | {
@@ -53,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
                 select=arguments.select,
                 strict=arguments.strict,
                 large=not arguments.quick,
-                progress=progress if errors.is_terminal else iter,
+                progress=progress if errors.is_terminal else partial(_lines, target),
             )
         except NoSuchCase as error:
             raise UsageError(error) from None
@@ -64,6 +66,14 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"ok": ok, "targets": [report.to_json() for report in reports]}, indent=2))
     return 0 if ok else 1
+
+
+def _lines(target: str, cases: list[Case]) -> Iterator[Case]:
+    """Progress for a log, which also shows where a run hung or crashed."""
+    for place, case in enumerate(cases):
+        if not place or case.op != cases[place - 1].op:
+            print(f"{target}: {case.op} ({place + 1} of {len(cases)})", file=sys.stderr, flush=True)
+        yield case
 
 
 def _show(report: Report, console: Console) -> None:
@@ -97,6 +107,8 @@ def _cell(cells: list[Cell], exact: bool) -> Text:
     worst = max((cell.worst for cell in cells), default=0)
     if any(cell.failed for cell in cells):
         return Text("FAIL" if math.isinf(worst) else f"FAIL {worst:.2g}", "bold red")
+    if any(cell.known for cell in cells):
+        return Text("known", "yellow")
     if any(cell.passed for cell in cells):
         return Text("ok" if exact else f"{worst:.2f}", "green")
     return Text("skip" if cells else "", "dim")

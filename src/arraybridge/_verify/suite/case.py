@@ -60,6 +60,8 @@ class Rule(Case):
     """A function that raises if the target breaks a rule."""
 
     check: Callable[[Target], None]
+    calls: Callable[[], Sequence[Arguments]] = tuple
+    """The calls that it makes, where they are of its own choosing."""
 
 
 @dataclass(frozen=True, kw_only=True)

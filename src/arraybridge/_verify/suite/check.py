@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from typing import Any
 
 from ..._backends.loading import TargetError, plugins
@@ -10,6 +12,7 @@ from ..._calls.operation import Operation, installed, operations
 from ..._proofs import Verdict
 from .case import Case, LayerCase, OperationCase, Rule
 from .cases import cases, cases_of, needs_own_compile, other_cases
+from .causes import WRONG_VALUES, cause_of, convention_in
 from .report import Cell, Failure, Report
 from .reproduce import program, shrink
 from .target import Gradient, Skip, Target, silence
@@ -62,9 +65,13 @@ def check(
     if select and not chosen:
         raise NoSuchCase(f"no case's id holds {select!r}; one id is {cases()[0].id!r}")
     report = Report(t.name)
+    excuses = _known_failures(t)
     for case in progress(chosen):
-        _run(case, t, report, strict, large)
+        why = next((why for key, why in excuses.items() if fnmatchcase(case.id, key)), None)
+        _run(case, t, report, strict, large, why)
+    _tell_conventions(report, {case.id: case for case in chosen})
     if not select:
+        _blame_stale_excuses(excuses, names, chosen, report)
         _blame_idle_kernels([name for name in names if listed[name]], t, report, large)
         _blame_misspelt_kernels(names, t, report)
         for name in (name for name in names if not listed[name]):
@@ -82,7 +89,14 @@ def _cases_of(name: str, operation: Operation[..., Any] | None, t: Target) -> li
     return [*listed, *around([n for kernel in t.kernels(name) for n in kernel.thresholds], listed)]
 
 
-def _run(case: Case, t: Target, report: Report, strict: bool, large: bool) -> None:
+def _known_failures(t: Target) -> dict[str, str]:
+    answers = plugins().ask("arraybridge_known_failures", target=t.name)
+    return {key: why for answer in answers for key, why in dict(answer).items()}
+
+
+def _run(
+    case: Case, t: Target, report: Report, strict: bool, large: bool, excuse: str | None
+) -> None:
     cell = report.cells.setdefault((case.op, case.dtype), Cell())
     try:
         case.admit(t)
@@ -99,9 +113,15 @@ def _run(case: Case, t: Target, report: Report, strict: bool, large: bool) -> No
         done = [Trial("", failed(error))]
 
     report.skips.update(f"portable body only: {trial.excused}" for trial in done if trial.excused)
-    cell.worst = max(cell.worst, *(trial.verdict.ratio for trial in done))
     report.accepted.update((case.op, trial.path) for trial in done if trial.path)
     wrong = [trial for trial in done if not trial.verdict.ok]
+    if excuse is not None and wrong:
+        cell.known += 1
+        report.known[excuse] += 1
+        return
+    if excuse is not None:
+        wrong = [Trial("", Verdict(False, reason=f"it passes, but is known to fail: {excuse}"))]
+    cell.worst = max(cell.worst, *(trial.verdict.ratio for trial in done))
     cell.failed += bool(wrong)
     cell.passed += not wrong
     for trial in wrong:
@@ -129,6 +149,34 @@ def _trials(case: Case, t: Target, strict: bool) -> list[Trial]:
             case.check(t)
         return [Trial("", Verdict(True))]
     raise TypeError(f"{case.id} is of no known kind")
+
+
+def _tell_conventions(report: Report, cases: dict[str, Case]) -> None:
+    """Mark the wrong values for special input, unless ordinary input goes wrong there too."""
+
+    def special(failure: Failure) -> str:
+        case = cases[failure.case]
+        if isinstance(case, OperationCase):
+            numeric = cause_of(failure.reason) == WRONG_VALUES
+            return convention_in([case.arguments()]) if numeric else ""
+        return convention_in(case.calls()) if isinstance(case, Rule) else ""
+
+    found = [(failure, special(failure), cases[failure.case].dtype) for failure in report.failures]
+    wrong = {(failure.op, dtype) for failure, kind, dtype in found if not kind}
+    report.failures = [
+        failure if (failure.op, dtype or "float32") in wrong else replace(failure, convention=kind)
+        for failure, kind, dtype in found
+    ]
+
+
+def _blame_stale_excuses(
+    excuses: dict[str, str], ops: list[str], chosen: list[Case], report: Report
+) -> None:
+    for key in excuses:
+        op = key.partition("/")[0]
+        covered = op in ops or set(groups()) <= set(ops)
+        if covered and not any(fnmatchcase(case.id, key) for case in chosen):
+            report.failures.append(Failure(key, op, "", "this known failure names no case"))
 
 
 def _blame_idle_kernels(ops: list[str], t: Target, report: Report, large: bool) -> None:

@@ -7,10 +7,16 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..._calls.plan import PORTABLE
+from .causes import WRONG_VALUES, cause_of
 from .trial import PUBLIC
 
 SHOWN = 8
-"""How many failures a message spells out."""
+"""How many causes a message spells out."""
+
+_ADVICE = (
+    "For attention and the norms, arraybridge keeps its conventions around a kernel that is "
+    "offered as Kernel(..., ordinary=True)."
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,19 @@ class Failure:
     reason: str
     reproducer: str = ""
     """A Python program. Of each kernel's failures in one operation, the first few have one."""
+    convention: str = ""
+    """What is special in the input, such as ``"eps=0"``, if ordinary input goes right."""
+
+    @property
+    def cause(self) -> str:
+        """Equal for the failures that one repair is likely to cure."""
+        cause = cause_of(self.reason)
+        where = f"{self.op} [{self.kernel}]" if self.kernel else self.op
+        if self.convention:
+            return f"{where} differs from our convention on {self.convention}"
+        if self.op == "namespace" and cause == WRONG_VALUES:
+            return f"{self.case.rpartition('/')[0]} is wrong"
+        return f"{where} is wrong" if cause == WRONG_VALUES else cause
 
     def __str__(self) -> str:
         heading = f"{self.case} [{self.kernel}]" if self.kernel else self.case
@@ -37,6 +56,8 @@ class Cell:
     passed: int = 0
     failed: int = 0
     skipped: int = 0
+    known: int = 0
+    """Those that failed as a plugin said they would."""
     worst: float = 0.0
     """The largest ratio of an error to its bound."""
 
@@ -51,6 +72,8 @@ class Report:
     failures: list[Failure] = field(default_factory=list)
     skips: Counter[str] = field(default_factory=Counter)
     """How many cases were skipped, by reason."""
+    known: Counter[str] = field(default_factory=Counter)
+    """How many cases failed as a plugin said they would, by its reason."""
     accepted: Counter[tuple[str, str]] = field(default_factory=Counter)
     """How many cases each kernel took, by operation and plugin."""
     seconds: float = 0.0
@@ -72,18 +95,31 @@ class Report:
         failed = len({failure.case for failure in self.failures})
         counts = f"{self.passed} passed, {failed} failed, {self.skips.total()} skipped"
         skips = (f"  {count} skipped: {reason}" for reason, count in self.skips.most_common())
-        return "\n".join([f"{self.target}: {counts}", *skips])
+        known = [f"  {count} known to fail: {reason}" for reason, count in self.known.items()]
+        counts += f", {self.known.total()} known to fail" if known else ""
+        return "\n".join([f"{self.target}: {counts}", *known, *skips])
+
+    def causes(self) -> dict[str, list[Failure]]:
+        """The failures by cause. What is wrong comes before what differs from a convention."""
+        found: dict[str, list[Failure]] = {}
+        for failure in sorted(self.failures, key=lambda failure: bool(failure.convention)):
+            found.setdefault(failure.cause, []).append(failure)
+        return found
 
     def details(self) -> str:
-        """The first failures, one for each kernel before any second one."""
-        seen: Counter[tuple[str, str]] = Counter()
-        ranked = []
-        for failure in self.failures:
-            ranked.append((seen[failure.op, failure.kernel], failure))
-            seen[failure.op, failure.kernel] += 1
-        first = [str(failure) for _, failure in sorted(ranked, key=lambda pair: pair[0])[:SHOWN]]
-        more = len(self.failures) - len(first)
-        return "\n\n".join([*first, f"... and {more} more"] if more else first)
+        """A line for each cause, and under the first few a failure in full."""
+        causes, blocks = self.causes(), []
+        for place, (cause, failures) in enumerate(causes.items()):
+            count = len({failure.case for failure in failures})
+            shown = next((failure for failure in failures if failure.reproducer), failures[0])
+            example = textwrap.indent(str(shown) if place < SHOWN else shown.case, "  ")
+            if count == 1 and cause == cause_of(shown.reason):
+                blocks.append(str(shown))
+            else:
+                blocks.append(f"{cause}: {count} {'case' if count == 1 else 'cases'}\n{example}")
+        if any(failure.convention for failure in self.failures):
+            blocks.append(_ADVICE)
+        return "\n\n".join(blocks)
 
     def raise_for_failures(self) -> None:
         __tracebackhide__ = True
@@ -106,5 +142,6 @@ class Report:
                 for (op, plugin), count in self.accepted.items()
             ],
             "skips": dict(self.skips),
-            "failures": [asdict(failure) for failure in self.failures],
+            "known": dict(self.known),
+            "failures": [asdict(failure) | {"cause": failure.cause} for failure in self.failures],
         }

@@ -31,7 +31,7 @@ class BackendSuite:
             cls.target, ops=[op], strict=cls.strict, large=cls.large, gradient=cls.gradient
         )
         report.raise_for_failures()
-        if not report.passed:
+        if not (report.passed or report.known):
             import pytest
 
             pytest.skip("; ".join(report.skips))

@@ -174,6 +174,10 @@ def threads_may_call_at_once(usual: Usual, t: Target) -> None:
         usual.judge(t.get_all(result), host)
 
 
+def _call_of(case: OperationCase) -> list[Arguments]:
+    return [case.arguments()]
+
+
 def _gradients(case: OperationCase, t: Target, **options: Any) -> None:
     reference = partial(answer, case.operation, "float64")
     check_gradients(t, case.operation, reference, case.arguments(), **options)
@@ -231,12 +235,13 @@ def operation_rules(operation: Operation[..., Any], case: OperationCase | None) 
         yield make(name="empty axes work", check=partial(_empty_axes, operation))
     for name in dict.fromkeys(example.name for example in proof.examples):
         alike = [example for example in proof.examples if example.name == name]
-        yield make(name=name, check=partial(_examples, operation, alike))
+        calls = partial(list, [example.arguments for example in alike])
+        yield make(name=name, check=partial(_examples, operation, alike), calls=calls)
     if case is None:
         return
     for name, build in proof.gradients.items():
         own = replace(case, name=name, build=build, size=SMALL)
-        yield make(name=name, check=partial(_gradients, own))
+        yield make(name=name, check=partial(_gradients, own), calls=partial(_call_of, own))
     usual = Usual(case)
     for check, applies, large in _FOR_ALL:
         if applies(usual):
