@@ -39,6 +39,15 @@ def arraybridge_backends() -> list[ab.BackendSpec]:
 
 
 @ab.hookimpl
+def arraybridge_layers(backend: str) -> object:
+    if backend != "torch":
+        return None
+    from .layers import TorchLayers
+
+    return TorchLayers()
+
+
+@ab.hookimpl
 def arraybridge_constant(function: Callable[..., object]) -> None:
     # What torch.compiler.assume_constant_result does. torch itself may not be imported yet.
     vars(function)["_dynamo_marked_constant"] = True

@@ -51,13 +51,13 @@ __all__ = [
     "Module", "Namespace", "Node", "Operation", "Parts", "Program", "QuantizedEmbedding",
     "QuantizedExpertLinear", "QuantizedLinear", "RMSNorm", "ShapeError", "TargetError",
     "TraceError", "Value", "adapt_namespace", "assert_shape", "attention", "avg_pool", "backend_of",
-    "batch_norm", "beside", "blank", "broadcast_shapes", "compile", "conv", "cross_entropy",
-    "crosscheck", "embedding", "expert_linear", "explain", "fill", "gelu", "group_norm", "hookimpl",
-    "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul", "max_pool", "merge_heads",
-    "namespace", "operation", "parameter", "portable", "profile", "quantize", "quantized_linear",
-    "quiet", "record", "relu", "rms_norm", "rope", "save", "sigmoid", "silu", "softmax",
-    "split_heads", "summary", "synchronize", "target_of", "targets", "to", "top_k", "use_plugin",
-    "value_and_grad",
+    "batch_norm", "beside", "blank", "broadcast_shapes", "compare", "compile", "conv",
+    "cross_entropy", "crosscheck", "embedding", "expert_linear", "explain", "fill", "gelu",
+    "group_norm", "hookimpl", "is_array", "layer_norm", "linear", "load", "log_softmax", "matmul",
+    "max_pool", "merge_heads", "namespace", "operation", "parameter", "portable", "profile",
+    "quantize", "quantized_linear", "quiet", "record", "relu", "rms_norm", "rope", "save",
+    "sigmoid", "silu", "softmax", "split_heads", "summary", "synchronize", "target_of", "targets",
+    "to", "top_k", "use_plugin", "value_and_grad",
 ]  # fmt: skip
 
 # What these import for files and tables would double the time to import.
@@ -72,6 +72,7 @@ _TOOLS = {
     "load": "._layers.checkpoint",
     "save": "._layers.save",
     "FileFormatError": "._base.tensor_files",
+    "compare": "._verify.compare.models",
     "crosscheck": "._verify.crosscheck.crosscheck",
     "record": "._verify.recordings.record",
     "profile": "._measure.profile",
@@ -88,6 +89,7 @@ if TYPE_CHECKING:
     from ._trace.gradients import value_and_grad
     from ._trace.graph import Graph, Node, TraceError, Value
     from ._trace.program import Program
+    from ._verify.compare.models import compare
     from ._verify.crosscheck.crosscheck import crosscheck
     from ._verify.recordings.record import record
 else:

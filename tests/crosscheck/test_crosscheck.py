@@ -159,7 +159,7 @@ def test_a_closure_is_not_passed_off_as_checked():
 
 def test_nothing_compared_is_not_ok():
     assert not ab.crosscheck(lambda x: None, X, targets=PAIR).ok
-    assert not ab.crosscheck(lambda x: x + 1, X, targets="numpy").ok
+    assert not ab.crosscheck(lambda x: x.clip(0), X, targets="numpy").ok
     report = ab.crosscheck(lambda x: 1 / 0, X)
     assert report.problem == "nothing was compared"
     assert f"ZeroDivisionError: division by zero (at {__file__}" in str(report)

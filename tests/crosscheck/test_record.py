@@ -31,7 +31,7 @@ def path(tmp_path):
 def calls(path):
     with open_tensors(path) as tensors:
         recording = Recording(path, tensors)
-        return [recording.load(entry) for entry, _ in recording.entries]
+        return [recording.load(entry) for entry, why in recording.entries if not why]
 
 
 def test_calls_keep_their_values_names_and_lines(path):

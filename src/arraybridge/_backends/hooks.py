@@ -63,3 +63,11 @@ def arraybridge_operators(backend: str) -> Any:
 
     `crosscheck` and `record` then see that library's own code. It is imported before this is asked.
     """
+
+
+@hookspec
+def arraybridge_layers(backend: str) -> Any:
+    """Give an `arraybridge.testing.Layers` for the backend of this name, or None.
+
+    `compare` then takes that library's own models. It is imported before this is asked.
+    """

@@ -141,8 +141,13 @@ def adopt(x: Any) -> Library:
 
 def add_stand_in(cls: type, library: Library) -> None:
     """Make a class of stand-in arrays known, under a name that no target can have."""
-    libraries[f"{library.name}:stand-in"] = library
-    _names[cls] = f"{library.name}:stand-in"
+    _names[cls] = f"{library.name}:{cls.__name__}"
+    libraries[_names[cls]] = library
+
+
+def compiler_reads() -> bool:
+    """Whether some library's compiler is reading this very Python code."""
+    return any(library.backend.tracing() for library in libraries.values() if not library.record)
 
 
 def register_layer(cls: type) -> None:

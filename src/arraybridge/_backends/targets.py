@@ -1,6 +1,6 @@
 """Targets: the names of the places where arrays live."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,6 +141,10 @@ def backend_of(x: object) -> Backend:
     return (resolve(x).library if isinstance(x, str) else _library_of_value(x)).backend
 
 
+watched_namespace: list[Callable[[Library], Namespace]] = []
+"""While a check follows some code, `namespace` asks the last of these."""
+
+
 def namespace(*arrays: object) -> Namespace:
     """The Array API namespace of some arrays, for ``reshape``, ``concat`` and the rest.
 
@@ -158,7 +162,8 @@ def namespace(*arrays: object) -> Namespace:
         found = found if found and found.record else library
     if found is None and not arrays:
         raise TypeError("namespace: give at least one array")
-    return (found or _library_of_value(arrays[0])).xp
+    found = found or _library_of_value(arrays[0])
+    return watched_namespace[-1](found) if watched_namespace else found.xp
 
 
 def _library_of_value(x: Any) -> Library:

@@ -83,6 +83,8 @@ def observe(observer: Observer, *, all_threads: bool = False) -> Iterator[None]:
 
 def observed(plan: Plan, operands: Values) -> Any:
     """Run a plan inside the observers."""
+    if plan.library.record:  # it calls the operation again, on the real arrays
+        return plan.run(operands)
     if not plan.library.backend.tracing() and _bodies_only.get():
         return plan.candidates[-1].run(*operands)
     if plan.library.backend.tracing() or hidden():

@@ -18,6 +18,7 @@ COMMANDS = {
     "check": "run the conformance suite",
     "record": "run a script and store its operations",
     "replay": "judge a recording, and rerun it on this machine's targets",
+    "compare": "find the first call at which two recordings part",
     "summary": "count the parameters and bytes of a checkpoint",
     "bench": "time an operation over sizes on every target",
 }

@@ -29,6 +29,8 @@ class KVCache(Module):
     `attend` has a ``window``, the cache holds at most three windows of tokens.
     """
 
+    _entry_points = ("attend", "positions", "trim", "take")
+
     capacity: int
     keys: Any
     values: Any

@@ -1,5 +1,6 @@
 """The base of every layer and model."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +12,9 @@ from .holders import Layer, attributes, is_leaf, set_attributes
 from .layouts import mark_as_ours
 from .transposed import as_read
 from .tree import inventory, refuse_unreachable, trainable_arrays
+
+on_new_class: list[Callable[[Any], None]] = []
+"""Each is told of every subclass that is defined while it is in the list."""
 
 
 class Module(Layer):
@@ -29,11 +33,16 @@ class Module(Layer):
     __computed__: ClassVar[tuple[str, ...]] = ()
     """State that ``__init__`` computes. Where a checkpoint lacks it, `fill` keeps and moves it."""
 
+    _entry_points: ClassVar[tuple[str, ...]] = ("__call__",)
+    """The methods that a check of a model counts as calls of the layer."""
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if isinstance(cls.__state__, str) or isinstance(cls.__computed__, str):
             raise TypeError(f"{cls.__name__}: __state__ and __computed__ are tuples of names")
         register_layer(cls)
+        for hear in on_new_class:
+            hear(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         load_imported()

@@ -27,7 +27,7 @@ _ROLES = {"x": ROLES["float"], "scales": ROLES["scales"], "experts": ROLES["inde
 _dequantize, _take_rows = as_body(dequantize), as_body(take_rows)
 
 
-class _Quantized(Module):
+class Quantized(Module):
     __state__ = ("scales",)
 
     def __init__(self, codes: Array, scales: Array, width: int) -> None:
@@ -44,7 +44,7 @@ class _Quantized(Module):
         return _dequantize(codes, scales, self.width, scales.dtype)
 
 
-class QuantizedLinear(_Quantized):
+class QuantizedLinear(Quantized):
     """What `quantize` makes of a `Linear`: ``codes``, ``scales`` and ``bias``."""
 
     def __init__(self, codes: Array, scales: Array, width: int, bias: Array | None = None) -> None:
@@ -74,7 +74,7 @@ class QuantizedLinear(_Quantized):
         return folded(transpose(self._expand(self.codes, scales)), self.bias, [self.bias])
 
 
-class QuantizedExpertLinear(_Quantized):
+class QuantizedExpertLinear(Quantized):
     """What `quantize` makes of an `ExpertLinear`: ``codes`` and ``scales`` for each expert."""
 
     def __call__(self, x: Array, experts: Array) -> Array:
@@ -103,7 +103,7 @@ class QuantizedExpertLinear(_Quantized):
             return xp.reshape(result, (*experts.shape, outputs))
 
 
-class QuantizedEmbedding(_Quantized):
+class QuantizedEmbedding(Quantized):
     """What `quantize` makes of an `Embedding` that is tied to a `Linear`."""
 
     def __init__(self, codes: Array, scales: Array, width: int, dtype: str = "float32") -> None:

@@ -60,11 +60,7 @@ class Compiled(Module):
         return getattr(self.function, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if any(
-            library.backend.tracing()
-            for library in loading.libraries.values()
-            if not library.record
-        ):
+        if loading.compiler_reads():
             return self.function(*args, **kwargs)
         return self._programs.call((self.function, args, kwargs))
 

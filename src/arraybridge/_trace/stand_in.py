@@ -11,7 +11,7 @@ import numpy as np
 from .._backends.backend import Backend
 from .._backends.library import Library
 from .._backends.loading import add_stand_in
-from .._backends.registry import is_array
+from .._backends.registry import is_array, library_of
 from .._base.types import Device, DType
 from .._calls.definition import Definition
 from .call_site import location
@@ -19,8 +19,6 @@ from .graph import TraceError, Value, mapped
 
 
 class Recorder(Protocol):
-    library: Library
-
     def record(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Make a call on the real arrays, note it, and give stand-ins for its results."""
 
@@ -71,10 +69,12 @@ class StandIn:
         return iter([self[i] for i in range(len(self))])  # type: ignore[index]
 
     def __array_namespace__(self, *, api_version: str | None = None) -> object:
-        return stand_in_library(self._tracer.library).xp
+        return library_of(self).xp
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        standard = method == "__call__" and not kwargs and self._tracer.library.xp is np
+    def _ufunc(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        standard = (
+            method == "__call__" and not kwargs and isinstance(self._array, np.ndarray | np.generic)
+        )
         name = ufunc.__name__ if standard else f"numpy.{ufunc.__name__}.{method}"
         return self._tracer.record(name, getattr(ufunc, method), *args, **kwargs)
 
@@ -131,7 +131,7 @@ def _recorded(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: 
     return tracer.record(name, function, *args, **kwargs)
 
 
-class _Namespace:
+class RecordedNamespace:
     """A library's own namespace, whose functions are recorded."""
 
     def __init__(self, inner: object, prefix: str = "") -> None:
@@ -140,7 +140,7 @@ class _Namespace:
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._inner, name)
         if name in ("linalg", "fft"):
-            return _Namespace(found, f"{name}.")
+            return RecordedNamespace(found, f"{name}.")
         if name in _ABOUT_TYPES:
             return lambda *args, **kwargs: found(*real(args), **kwargs)
         if name.startswith("_") or isinstance(found, type) or not callable(found):
@@ -148,11 +148,11 @@ class _Namespace:
         return partial(_recorded, self._prefix + name, found)
 
 
-class _Backend(Backend):
+class StandInBackend(Backend):
     """Answers for stand-ins as the real backend does for their arrays, but shows no values."""
 
     def __init__(self, inner: Backend, kind: type) -> None:
-        super().__init__(_Namespace(inner.namespace), [kind])
+        super().__init__(RecordedNamespace(inner.namespace), [kind])
         self._inner, self.dtype_advice = inner, inner.dtype_advice
 
     def devices(self) -> Mapping[str, Device]:
@@ -194,17 +194,23 @@ class _Backend(Backend):
         return True
 
 
-def stand_in_library(library: Library) -> Library:
+def stand_in_library(
+    library: Library, base: type[StandIn] = StandIn, backend: type[StandInBackend] = StandInBackend
+) -> Library:
     """The library of the stand-ins for another's arrays."""
-    if StandIn not in library.compiled:
+    known: dict[Any, Any] = library.compiled
+    if base not in known:
         protocol = library.backend.function_protocol
         methods = {protocol: vars(StandIn)["__array_function__"]} if protocol else {}
-        kind = type("StandIn", (StandIn,), {"__slots__": (), **methods})
-        made = Library(library.name, _Backend(library.backend, kind), {})
+        # A stand-in that refuses nothing must leave NumPy's operators as its array would.
+        if base is StandIn or hasattr(library.backend.array_types[0], "__array_ufunc__"):
+            methods["__array_ufunc__"] = StandIn._ufunc
+        kind = type(base.__name__, (base,), {"__slots__": (), **methods})
+        made = Library(library.name, backend(library.backend, kind), {})
         made.record = _record_operation
         add_stand_in(kind, made)
-        library.compiled[StandIn] = made  # type: ignore[assignment]
-    return library.compiled[StandIn]  # type: ignore[return-value]
+        known[base] = made
+    return known[base]
 
 
 def _record_operation(operation: Definition, settings: tuple[Any, ...], *operands: Any) -> Any:

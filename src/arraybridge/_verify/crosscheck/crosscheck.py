@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._backends.registry import LIST_BACKEND
 from ..recordings.format import is_operator
+from .compiled import check_compiled
 from .drift import compare
 from .judged_run import Run, run
 from .native import native_code
@@ -26,10 +27,10 @@ def crosscheck(
     """Run ``fn(*args, **kwargs)`` on each target, by default on all that are present.
 
     Each target gets its own copy of the arguments, and of ``fn`` if that is a `Module`, a method
-    of one or a ``functools.partial``. Every operation is judged against a high-precision reference
-    on the very inputs that it got, so an early error never blames a later operation. The end
-    results are compared too, and their drift fails where rounding cannot explain it. To find that
-    out, ``fn`` may be called some twenty more times.
+    of one or a ``functools.partial``. Every operation, standard function and operator is judged
+    against a high-precision reference on the very inputs that it got, so an early error never
+    blames a later call. The end results are compared too, and their drift fails where rounding
+    cannot explain it. To find that out, ``fn`` may be called some twenty more times.
 
     Code that is written for one library, such as a module of its own, runs where its arrays lie or
     on the named targets. Each of the library's operators is judged, if its plugin shows them.
@@ -64,14 +65,16 @@ def _portable(function: UserFunction, targets: str | Iterable[str] | None) -> Re
                 task = bar.add_task(row.target, total=len(known) or None)
                 if finished := run(function, row, place, partial(bar.advance, task)):
                     runs.append(finished)
+                    if finished.compiled:
+                        check_compiled(function, finished)
                 bar.update(task, total=len(row.steps), completed=len(row.steps))
         if len(runs) > 1 and any(finished.result for finished in runs):
             bar.add_task("end results", total=None)
             with np.errstate(all="ignore"):
                 compare(function, runs)
     for row in (finished.row for finished in runs):
-        if not row.steps and not row.baseline:
+        if not (row.steps or row.functions or row.baseline):
             row.not_checked = "no operation was judged, and there are no two results to compare"
-        elif not row.steps and not row.unjudged.total():
+        elif not (row.steps or row.functions):
             row.notes.append("no operation was seen, so only the end result is compared")
     return Report([row for row, _ in chosen], broken)

@@ -144,10 +144,11 @@ def _explain(function: UserFunction, base: Run, run: Run) -> Failure | None:
     """Give a failure if rounding cannot explain how ``run`` differs from ``base``."""
     pairs = [(base, run), (run, base)]
     pairs = [pair for pair in pairs if pair[0].row.target == TRUSTED] or pairs
-    return next(filter(None, (_ask(Witness(function, *pair), base, run) for pair in pairs)), None)
+    return next(filter(None, (ask(Witness(function, *pair), base, run) for pair in pairs)), None)
 
 
-def _ask(witness: Witness, base: Run, run: Run) -> Failure | None:
+def ask(witness: Witness, base: Run, run: Run) -> Failure | None:
+    """The same, by the reruns of one witness."""
     failure = partial(Failure, run.row.target, DRIFT, witness.function.location)
     if reason := _mismatch(base, run):
         # A near tie may decide a shape, as when generation stops at an end token.

@@ -52,7 +52,7 @@ class Failure:
     """The user's ``file:line``."""
     reason: str
     step: int | None = None
-    """The operation's place in the run, from 1. None for drift."""
+    """The operation's place in the run, from 1; for a function, the next one's. None for drift."""
     kernel: str = ""
     layer: str = ""
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -83,6 +83,8 @@ class Row:
     not_checked: str = ""
     """The reason, if the target could not do the whole run."""
     steps: list[Step] = field(default_factory=list, repr=False)
+    functions: Counter[str] = field(default_factory=Counter, repr=False)
+    """How many calls of each standard function were judged. An operator counts as its function."""
     failures: list[Failure] = field(default_factory=list, repr=False)
     drift: float | None = None
     """The end result's relative distance from the baseline's."""

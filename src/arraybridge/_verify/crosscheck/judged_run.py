@@ -9,9 +9,13 @@ import numpy as np
 from ..._backends.targets import Placement
 from ..._calls.observers import Call, observe
 from ..._trace.call_site import describe
+from ..._trace.following import Follower
 from ..recordings.capture import Capturer, Result
+from ..recordings.functions import Functions
+from ..recordings.operators import OperatorCall
 from .end_result import EndResult
 from .findings import KINDS, Row, judge, reference
+from .functions import judge_into
 from .target_selection import effort, too_slow
 from .user_function import UserFunction
 
@@ -24,6 +28,8 @@ class Run(NamedTuple):
     result: EndResult
     work: int
     """What its operations would cost in pure Python."""
+    compiled: bool = False
+    """Whether it called a function that `compile` made."""
 
 
 class _TooSlow(BaseException):
@@ -64,11 +70,18 @@ def run(
                 row.add(judge(len(row.steps) + 1, captured, expected), captured)
         return result
 
+    def take(made: OperatorCall) -> None:
+        with lock:
+            judge_into(row, made, len(row.steps) + 1)
+
     try:
         call, layers = function.on(place)
         capture = Capturer(layers)
+        follower = Follower(Functions(take, lambda what: row.unjudged.update([what])), layers)
         with observe(watch, all_threads=True):
-            result = EndResult(call())
+            with follower.running():
+                returned = call(follower.call)
+            result = EndResult(returned)
     except (Exception, _TooSlow) as error:
         row.not_checked = str(error) if type(error) is _TooSlow else under_way + describe(error)
         return None
@@ -82,6 +95,7 @@ def run(
             "only arrays and layers that are passed as arguments can be moved"
         )
         row.steps, row.failures, row.nonfinite = [], [], {}
+        row.functions.clear()
         return None
     if result.opaque:
         row.notes.append(f"not compared: {', '.join(result.opaque[:5])}")
@@ -89,4 +103,4 @@ def run(
         for name, leaf in result.items():
             if not leaf.discrete and np.any(test(leaf.values)):
                 row.nonfinite.setdefault(kind, f"in {name}; no operation returned one")
-    return Run(row, place, result, work)
+    return Run(row, place, result, work, follower.met_compiled)

@@ -94,6 +94,9 @@ def _cells(rows: list[Row]) -> list[list[str]]:
         drift = drift if row.drift is None else f"{row.drift:.2g}"
         failed = sum(failure.step is not None for failure in row.failures)
         table.append([_label(row), row.status, f"{len(row.steps):,}", f"{failed:,}", worst, drift])
+    if any(row.functions for row in rows):
+        counts = ["functions", *[f"{row.functions.total():,}" for row in rows]]
+        table = [[*line[:3], count, *line[3:]] for line, count in zip(table, counts, strict=True)]
     return table if any(row.baseline for row in rows) else [line[:-1] for line in table]
 
 

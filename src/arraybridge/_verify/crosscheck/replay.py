@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from ..._backends.targets import Placement
 from ..._base.tensor_files import PathLike, open_tensors
@@ -12,8 +12,9 @@ from ..._trace.call_site import describe
 from ..recordings.capture import Capture, Capturer, Result, parts
 from ..recordings.memory_layout import lay_out
 from ..recordings.operators import OperatorCall, operators_of
-from ..recordings.reader import OPERATOR, Recording
+from ..recordings.reader import FUNCTION, OPERATOR, Recording
 from .findings import Row, judge, reference
+from .functions import replay_function
 from .native import OperatorLog
 from .render import progress_bar
 from .report import Report
@@ -25,7 +26,8 @@ def replay(path: PathLike, targets: str | Iterable[str] | None = None) -> Report
     with open_tensors(path) as tensors, progress_bar() as bar:
         recording, (chosen, notes) = Recording(path, tensors), choose(targets)
         usable = [entry for entry, obstacle in recording.entries if not obstacle]
-        values = max((math.prod(v.shape) for e in usable for v in e.views.values()), default=0)
+        held = [entry for entry, obstacle in recording.entries if obstacle in ("", FUNCTION)]
+        values = max((math.prod(v.shape) for e in held for v in e.views.values()), default=0)
         work = sum(effort(recording.operations[entry.op], entry.outline) for entry in usable)
         empty = "" if recording.entries else "the recording holds no operation"
         for row, _ in chosen:
@@ -38,8 +40,9 @@ def replay(path: PathLike, targets: str | Iterable[str] | None = None) -> Report
         for number, (entry, why) in enumerate(entries, 1):
             step, target = f"step {number}, {entry.op}", entry.texts["target"]
             row = recorded.setdefault(target, Row(target, named=True, recorded=True))
-            if why == OPERATOR:
-                if why := reruns.replay(number, recording.load_operator(entry), row):
+            if why in (OPERATOR, FUNCTION):
+                again = reruns.replay if why == OPERATOR else partial(replay_function, able)
+                if why := again(number, recording.load_operator(entry), row):
                     row.not_checked = row.not_checked or f"{step}: {why}"
                 continue
             if not why:
@@ -63,7 +66,7 @@ def replay(path: PathLike, targets: str | Iterable[str] | None = None) -> Report
 
     reruns.close()
     for row in *recorded.values(), *(row for row, _ in able):
-        if not row.steps:
+        if not (row.steps or row.functions):
             row.not_checked = row.not_checked or "none of the recorded calls could be judged there"
     for row in list(recorded.values())[:1]:
         row.unjudged.update(recording.not_judged)

@@ -86,18 +86,19 @@ class Report:
         rows = [
             {name: getattr(row, name) for name in names.split()}
             | {"operations": len(row.steps), "not_judged": +row.unjudged}
+            | {"functions": dict(row.functions)}
             | {"worst_ratio": row.worst and row.worst.verdict.ratio}
             for row in self.rows
         ]
         failures = [vars(failure) for failure in self.failures]
         about = {"notes": self.notes, "environment": self.environment}
-        return _plain({"ok": self.ok, "targets": rows, "failures": failures, **about})
+        return json_values({"ok": self.ok, "targets": rows, "failures": failures, **about})
 
 
-def _plain(value: Any) -> Any:
+def json_values(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: json_values(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [json_values(item) for item in value]
     finite = isinstance(value, float) and math.isfinite(value)
     return value if finite or isinstance(value, str | int | None) else str(value)

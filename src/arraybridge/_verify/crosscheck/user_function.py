@@ -4,8 +4,10 @@ import copy
 import gc
 import inspect
 import math
+import operator
 import random
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,11 +19,13 @@ from ..._backends.transfer import dtype_of, from_host, move, to_host
 from ..._base.blank import Blank
 from ..._base.dtypes import FLOATS
 from ..._base.types import Array
+from ..._layers.interception import intercept
 from ..._layers.module import Module
 from ..._layers.narrowing import at_least
 from ..._layers.to import holds_numbers
 from ..._layers.tree import KEEP, inventory, map_arrays, rebuild, state_names, walk
 from ..._trace import call_site
+from ..._trace.compile import Compiled
 from .findings import sample
 
 Change = Callable[[np.ndarray, bool], np.ndarray]
@@ -32,6 +36,9 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class UserFunction:
+    compiled = True
+    """False in a copy that runs each compiled function as it was written."""
+
     def __init__(self, fn: Any, args: tuple[object, ...]) -> None:
         keywords: dict[str, object] = {}
         while isinstance(fn, partial):
@@ -74,8 +81,11 @@ class UserFunction:
 
     def on(
         self, place: Placement, change: Change | None = None
-    ) -> tuple[Callable[[], object], list[Module]]:
-        """A copy on a target, to call once, and its layers. It shares no array with ours."""
+    ) -> tuple[Callable[..., object], list[Module]]:
+        """A copy on a target, to call once, and its layers. It shares no array with ours.
+
+        The call may be given a function like `operator.call`, through which it is then made.
+        """
         if self.values > _LARGE:
             gc.collect()  # a cycle may hold the last copy, and the collector cannot see its size
         owned = self._in_layers() if change else set()
@@ -99,10 +109,16 @@ class UserFunction:
         parts = map_arrays(self.parts, convert, also=lambda x: holds_numbers(x) and bool(x))
         parts = rebuild(parts, _fresh_generator)
 
-        def call() -> object:
+        def call(through: Callable[..., object] = operator.call) -> object:
+            def uncompiled(layer: Module, method: Any, /, *args: Any, **kwargs: Any) -> object:
+                if isinstance(layer, Compiled):
+                    return through(layer.function, *args, **kwargs)
+                return method(*args, **kwargs)
+
             beside = from_host(np.zeros(1, bool), place, copy=False)
-            with place.library.backend.device_scope(beside):
-                return parts["fn"](*parts["args"], **parts["keywords"])
+            as_written = nullcontext() if self.compiled else intercept(uncompiled)
+            with place.library.backend.device_scope(beside), as_written:
+                return through(parts["fn"], *parts["args"], **parts["keywords"])
 
         return call, _outermost_layers(parts)
 

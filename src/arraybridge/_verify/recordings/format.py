@@ -12,6 +12,9 @@ CALLS = "calls"
 """The tensor whose bytes are the calls, one line of JSON each."""
 TEXTS = ("target", "kernel", "layer", "location", "fault")
 
+STANDARD = "xp:"
+"""Before a call's name, this tells a function of the standard from an operation."""
+
 MAX_CALLS = 100_000
 MAX_TEXT = 1_000
 MAX_LINE = 1 << 16
@@ -39,7 +42,7 @@ def tensor_name(dtype: str, data: np.ndarray) -> str:
 
 def is_operator(op: str) -> bool:
     """Whether a call's name is that of a library's own operator: space.name.overload."""
-    return op.count(".") >= 2
+    return op.count(".") >= 2 and not op.startswith(STANDARD)
 
 
 def encode(setting: object) -> object:

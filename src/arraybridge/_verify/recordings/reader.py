@@ -25,10 +25,12 @@ from .operators import OperatorCall
 
 OPERATOR = "it is a library's own operator"
 """The reason beside a call that only its library's plugin can check."""
+FUNCTION = "it is a function of the standard"
+"""The same beside a call of one, which has no operation to check its arguments."""
 
 
 @dataclass(frozen=True)
-class _View:
+class View:
     tensor: str
     dtype: str
     shape: tuple[int, ...]
@@ -40,10 +42,10 @@ class Entry(NamedTuple):
 
     op: str
     texts: dict[str, str]
-    views: dict[str, _View]
+    views: dict[str, View]
     layouts: dict[str, Layout]
     settings: dict[str, object]
-    result: _View | tuple[_View, ...]
+    result: View | tuple[View, ...]
 
     @property
     def outline(self) -> dict[str, object]:
@@ -92,7 +94,9 @@ class Recording:
             with self._parsing(f"call {number}"):
                 entry = self._entry(_object(line))
                 operation = self.operations.get(entry.op)
-                if operation is None and format.is_operator(entry.op):
+                if entry.op.startswith(format.STANDARD):
+                    self.entries.append((entry, FUNCTION))
+                elif operation is None and format.is_operator(entry.op):
                     self.entries.append((entry, OPERATOR))
                 else:
                     self.entries.append((entry, _obstacle(operation, entry)))
@@ -119,7 +123,7 @@ class Recording:
             map_parts(self._view, tuple(result) if result and type(result) is list else result),
         )
 
-    def _view(self, raw: Any, name: str = "result") -> _View:
+    def _view(self, raw: Any, name: str = "result") -> View:
         raw = _typed(raw, dict, name)
         tensor, dtype = _text(raw["tensor"], "tensor"), _text(raw["dtype"], "dtype")
         shape, order = _integers(raw["shape"], "shape"), _integers(raw["order"], "order")
@@ -132,22 +136,22 @@ class Recording:
             dtype in NAMES and due == (stored.dtype, math.prod(stored.shape)),
             f"{name} is {dtype} {shape}, but its tensor is {stored.dtype} {stored.shape}",
         )
-        return _View(tensor, dtype, shape, order)
+        return View(tensor, dtype, shape, order)
 
     def load(self, entry: Entry) -> Capture:
-        arrays = {name: self._array(view) for name, view in entry.views.items()}
-        operation, result = self.operations[entry.op], map_parts(self._array, entry.result)
+        arrays = {name: self.array(view) for name, view in entry.views.items()}
+        operation, result = self.operations[entry.op], map_parts(self.array, entry.result)
         return Capture(operation, arrays, entry.settings, entry.layouts, result, **entry.texts)
 
     def load_operator(self, entry: Entry) -> OperatorCall:
-        arrays = {name: self._array(view) for name, view in entry.views.items()}
+        arrays = {name: self.array(view) for name, view in entry.views.items()}
         return OperatorCall(
             entry.op, arrays=arrays, strides={k: x.strides for k, x in entry.layouts.items()},
-            settings=entry.settings, result=tuple(map(self._array, parts(entry.result))),
+            settings=entry.settings, result=tuple(map(self.array, parts(entry.result))),
             **entry.texts,
         )  # fmt: skip
 
-    def _array(self, view: _View) -> np.ndarray:
+    def array(self, view: View) -> np.ndarray:
         with self._parsing(f"tensor {view.tensor:.40}"):
             data = format.raw(self._tensors.get_tensor(view.tensor))
             whole = format.tensor_name(view.dtype, data) == view.tensor

@@ -10,7 +10,9 @@ from ..._backends.loading import specs
 from ..._base.tensor_files import PathLike
 from ..._calls.observers import Call, hidden, observe
 from ..._trace.call_site import describe
+from ..._trace.following import Follower
 from .capture import Capture, Capturer, Result
+from .functions import Functions
 from .on_import import on_import
 from .operators import OperatorCall, operators_of
 from .writer import Writer
@@ -44,9 +46,19 @@ class Recorder:
         if call.result:
             self._add(call)
 
+    def followed(self, call: OperatorCall) -> None:
+        if self._process == os.getpid() and not self._broken:
+            self._add(call)
+
     def missed(self, op: str, why: str) -> None:
         with self._lock:
             self.writer.not_judged[f"calls of {op:.100} were not judged: {why:.150}"] += 1
+
+    def unseen(self, what: str) -> None:
+        with self._lock:
+            self.writer.not_judged[
+                what.replace("had only the drift check", "went unjudged")[-400:]
+            ] += 1
 
     def _add(self, captured: Capture | OperatorCall | None) -> None:
         with self._lock:
@@ -93,6 +105,7 @@ def _watching_operators(recorder: Recorder) -> Iterator[None]:
 def record(path: PathLike, *, all_threads: bool = False) -> Iterator[Recorder]:
     """Store each operation of a ``with`` block in a file, for ``arraybridge replay``.
 
+    The functions of `namespace` are stored too, and so are the operators inside a layer's call.
     The file appears whole when the block ends. If the block raises, the file holds the operations
     up to there and names the exception; after Ctrl-C or a failed write, the path stays as it was.
     Only this thread's operations are stored, unless ``all_threads`` is set. So are this thread's
@@ -100,8 +113,13 @@ def record(path: PathLike, *, all_threads: bool = False) -> Iterator[Recorder]:
     """
     with closing(Writer(path)) as writer:
         recorder = Recorder(writer)
+        follower = Follower(Functions(recorder.followed, recorder.unseen))
         try:
-            with observe(recorder, all_threads=all_threads), _watching_operators(recorder):
+            with (
+                observe(recorder, all_threads=all_threads),
+                _watching_operators(recorder),
+                follower.running(all_threads=all_threads),
+            ):
                 yield recorder
         except (Exception, SystemExit) as error:
             recorder.note_ending(error)

@@ -1,0 +1,1 @@
+"""`compare`: where two models, or two recorded runs, part."""
