@@ -207,7 +207,8 @@ class _Runs:
                 or self._by_values((i, j), drift, rounding)
             )
         if cause.reason:
-            self._fail(*(cause.call or (i, a)), *cause[:3])
+            place, entry = cause.call or (i, a)
+            self._fail(place, entry, cause.reason, cause.error, cause.allowed)
         self._given.update((x.tensor, y.tensor) for x, y in results)
         self._recent.append(drift)
         label = " in ".join(filter(None, (a.op.removeprefix(STANDARD), a.texts["layer"])))
