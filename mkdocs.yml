@@ -14,6 +14,7 @@ nav:
       - add-a-device.md
       - track-speed.md
       - cross-check.md
+      - compare.md
       - check-torch.md
   - reference.md
   - numerics.md
