@@ -96,6 +96,9 @@ def _grouped_product(r: Rounder, a: Named) -> Tensor:
     if ends is None:
         return x @ w
     parts = [slice(*pair) for pair in pairwise([0, *(int(end) for end in ends)])]
+    length = w.shape[1] if x.ndim == 3 else x.shape[w.ndim == 2]
+    if not all(part.start <= part.stop <= length for part in parts):
+        raise IndexError(f"the offsets must rise to at most {length}")
     if x.ndim == w.ndim:
         return torch.stack([x[:, part] @ w[part] for part in parts])
     axis = int(x.ndim == 3)

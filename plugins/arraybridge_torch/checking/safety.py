@@ -120,7 +120,12 @@ def _misfit(func: OpOverload, call: OperatorCall) -> str:
     masks = [x for x in calls.tensors_in(named.get("indices")) if x.dtype == torch.bool]
     if masks or calls.name_of(func) in _BY_VALUE:
         return ""
-    shapes = [x.shape for x in calls.tensors_in(calls.invoke(func, named))]
+    if calls.name_of(func) == "_grouped_mm":  # without values, torch allows bfloat16 alone
+        x, w, ends = named["self"], named["mat2"], named.get("offs")
+        groups = 1 if x.ndim != w.ndim else len(x if ends is None else ends)
+        shapes: list[tuple[int, ...]] = [(groups, x.shape[-2], w.shape[-1])]
+    else:
+        shapes = [tuple(x.shape) for x in calls.tensors_in(calls.invoke(func, named))]
     most = max(_SMALL, 16 * max(x.size for x in (*call.result, *call.arrays.values())))
-    vast = [tuple(shape) for shape in shapes if math.prod(shape) > most]
+    vast = [shape for shape in shapes if math.prod(shape) > most]
     return f"its result is far too small, where {vast[0]} is due" if vast else ""

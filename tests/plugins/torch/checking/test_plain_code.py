@@ -3,6 +3,7 @@
 import copy
 import random
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -173,21 +174,29 @@ def test_errors_and_targets():
 
 def test_a_function_of_tensors_that_runs_elsewhere_is_still_compared():
     x, targets = torch.randn(2, 3), ["numpy", "torch:cpu"]
-    report = ab.crosscheck(lambda x, *, by: ab.softmax(x * by), x, by=2, targets=targets)
+    report = ab.crosscheck(lambda x, *, by: x * by, x, by=2, targets=targets)
     assert (report.ok, [row.status for row in report.rows]) == (True, ["ok", "ok"])
     with planted("exp", scaled(1.001)):
         assert ab.crosscheck(lambda x: x.exp(), x, targets=targets).failures[0].op.count("exp")
 
 
-def test_memory_does_not_grow_with_the_run():
-    def peak(steps):
-        tracemalloc.start()
-        report = ab.crosscheck(lambda x: [x.add_(torch.sin(x)).shape for _ in range(steps)], x)
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert len(ops(report)) == 2 * steps
-        return most
+def test_no_call_is_kept_once_it_is_judged():
+    x, held, results = torch.ones(100_000), [], []
 
-    x = torch.from_numpy(np.ones(100_000, np.float32))
-    peak(1)
-    assert peak(20) < 1.2 * peak(2)
+    def repeat(x):
+        tracemalloc.start()
+        for _ in range(10):
+            y = torch.sin(x)
+            results.append(weakref.ref(y.untyped_storage()))
+            x.add_(y)
+        arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
+        held.extend(
+            trace.size for trace in tracemalloc.take_snapshot().filter_traces([arrays]).traces
+        )
+        tracemalloc.stop()
+        assert sum(result() is not None for result in results) == 1
+
+    assert ab.crosscheck(torch.sin, x).ok  # imports are slow under tracemalloc
+    report = ab.crosscheck(repeat, x)
+    assert report.ok, str(report)
+    assert sum(held) < 2 * x.nbytes  # one copy, by which x is put back

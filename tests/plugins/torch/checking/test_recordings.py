@@ -60,6 +60,15 @@ def test_a_fault_of_the_recording_machine_or_of_this_one_is_told_apart(path, tmp
         assert [row.status for row in replay(path, "torch:cpu").rows] == ["ok", "failed"]
 
 
+def test_a_product_of_experts_replays_in_float32(path):
+    with ab.record(path):
+        ends = torch.tensor([1, 3], dtype=torch.int32)
+        torch._grouped_mm(torch.ones(4, 8), torch.ones(2, 8, 8), ends)
+    report = replay(path, "torch:cpu")
+    assert report.ok, str(report)
+    assert report.rows[1].steps[-1].unbounded == 8  # the row that no expert takes
+
+
 def test_the_command_sees_a_script_that_imports_torch_itself(path, tmp_path, python, capsys):
     script = tmp_path / "script.py"
     script.write_text(
