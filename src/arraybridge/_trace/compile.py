@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import nullcontext
 from itertools import chain, compress
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -12,11 +13,10 @@ from .._backends.library import Library
 from .._backends.registry import library_of
 from .._backends.transfer import to_host
 from .._layers.module import Module
-from .graph import TraceError
+from .graph import NotReplayable, TraceError
 from .lending import arrays_in, lend, note_of, replacing
 from .program import Call, Program
 from .snapshot import Ignored, Reading, Same, Snapshot
-from .tracer import NotReplayable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,7 +31,7 @@ def compile(function: F, *, freeze: bool = False) -> F:
     """A faster form of a function or a model, which is called like it and gives its answers.
 
     Each new combination of shapes, dtypes and settings is traced once. The code must not read an
-    array's value, and its own side effects happen only then. Weights and settings that change
+    array's value, and it prints and logs only then. Weights and settings that change
     later take effect in the next call, unless ``freeze`` lets weights be repacked and folded.
 
     >>> import numpy as np
@@ -58,6 +58,17 @@ class Compiled(Module):
         if name.startswith("_") or "function" not in vars(self):
             raise AttributeError(name)
         return getattr(self.function, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("function", "freeze", "_programs") or name.startswith("__"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.function, name, value)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        """In a class's body, it makes a method of a function."""
+        binds = instance is not None and isinstance(self.function, FunctionType)
+        return MethodType(self, instance) if binds else self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if loading.compiler_reads():
@@ -89,6 +100,8 @@ class _State:
         self.entries: list[_Entry] = []
         self.snapshots: dict[int, Snapshot] = {}
         self.ignored: Ignored = {}
+        self.in_vain = 0
+        """The calls that found no program, since the last trace that gave one."""
         self.shared: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
     def __reduce__(self) -> tuple[type, tuple[bool]]:
@@ -103,6 +116,9 @@ class _State:
             return self._run(entry, library, reading)
         if None in (described := _described(library, _every_array(reading))):
             return function(*args, **kwargs)  # another compiler or a transformation is at work
+        if self.in_vain > MOST_PROGRAMS and self.in_vain.bit_count() > 1:
+            self.in_vain += 1  # it changes its own settings at each call, so try ever more seldom
+            return function(*args, **kwargs)
         return self._first(library, reading, key, described)
 
     def _find(self, library: Library, reading: Reading, key: list[object]) -> _Entry | None:
@@ -122,7 +138,7 @@ class _State:
         """The library of a call, what it reaches, and its key. None if it is to run as it is."""
         reading = Reading(things, self.snapshots, self.ignored)
         self.snapshots, arrays, caches = reading.snapshots, reading.arrays, reading.caches
-        if not (arrays or caches):
+        if reading.spent or not (arrays or caches):
             return None
         # The arguments come last, and decide where the function reaches arrays of two libraries.
         library = library_of(caches[0].keys if caches else arrays[-1])
@@ -194,5 +210,6 @@ class _State:
             if (again := self._look(reading.things)) is None:
                 return result
             entry = entry._replace(key=again[2])
+        self.in_vain = 0 if entry.compiled or program.direct else self.in_vain + 1
         self.entries = [entry, *self.entries[: MOST_PROGRAMS - 1]]
         return result

@@ -13,8 +13,8 @@ from .._base.dtypes import FLOATS
 from .._base.types import Array
 from .._calls.shapes import ShapeError, tidy
 from .._layers.tree import inventory, map_arrays, refuse_unreachable, trainable_arrays
+from .graph import NotReplayable
 from .stand_in import active
-from .tracer import NotReplayable
 
 Only = Callable[[str], object] | None
 Gradients = tuple[Array, dict[str, Array]]

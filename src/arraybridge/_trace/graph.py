@@ -25,6 +25,10 @@ class TraceError(TypeError):
     """A function does something that cannot be compiled, such as reading an array's value."""
 
 
+class NotReplayable(BaseException):
+    """The function does something that no graph holds, so it must run as it is."""
+
+
 @dataclass(eq=False)
 class Value:
     """An array in a graph."""

@@ -3,21 +3,21 @@
 import threading
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from itertools import chain, starmap
-from types import CellType, FunctionType
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from .._backends.library import Library
 from .._backends.loading import plugins
 from .._calls.observers import unobserved
 from .._layers.cache_buffers import Tokens
-from .._layers.holders import SEQUENCES, search, set_attributes
+from .._layers.holders import SEQUENCES
 from .call_site import LayerNamer, describe
-from .graph import Graph, TraceError
+from .copies import Copy, put
+from .graph import Graph, NotReplayable, TraceError
 from .lending import Lent, arrays_in, give_back, names_of, traced
-from .reach import MISSING, Copy
 from .results import Build, Outcome, Recipe
 from .snapshot import Ignored
-from .tracer import NotReplayable, Tracer
+from .tracer import Tracer
 
 
 class Call(NamedTuple):
@@ -147,29 +147,25 @@ class Program:
             loans.append(loan)
         copy = Copy(call.things, replacements)
         function, args, kwargs = copy.roots
-        recipe = Recipe(function(*args, **kwargs), loans)
-        for change in copy.changes():
-            self._keep(*change)
+        try:
+            recipe = Recipe(function(*args, **kwargs), loans)
+            self._keep(copy)
+        except BaseException:
+            copy.undo()
+            raise
         self._buffers = [[recipe.place(x) for x in loan.buffers] for loan in loans]
         self._build, self.most = recipe.build, [loan.most for loan in loans]
         return tuple(recipe.arrays)
 
-    def _keep(self, original: Any, holder: Any, key: Any, value: object) -> None:
-        """Deal with a change that the function made. It happens only while it is traced."""
-        if search([value]) or (
-            holder is not original and (value is MISSING or isinstance(holder, SEQUENCES))
-        ):
+    def _keep(self, copy: Copy) -> None:
+        """Keep what the function did to its objects, if later calls need not do the same."""
+        changes = [*copy.changes()]
+        if copy.drew() or not all(map(copy.only_counts, changes)):
             raise NotReplayable
-        sequence = isinstance(original, SEQUENCES)
-        self._ignored[id(original), None if sequence else key] = original
-        if holder is original:
-            return
-        if isinstance(original, CellType):
-            original.cell_contents = value
-        elif isinstance(original, dict | FunctionType):
-            (original if isinstance(original, dict) else original.__globals__)[key] = value
-        else:
-            set_attributes(original, {key: value})
+        for original, holder, key, _, value in changes:
+            self._ignored[id(original), None if isinstance(original, SEQUENCES) else key] = original
+            if holder is not original:
+                put(original, key, value)
 
 
 def _called() -> Callable[..., Any]:

@@ -1,17 +1,26 @@
 """What a function can reach, through closures, globals, attributes and containers."""
 
+import dis
+import gc
+import logging
 import sys
+import weakref
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import lru_cache, partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from functools import cached_property, lru_cache, partial, partialmethod
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 from .._calls.definition import Definition
-from .._layers.holders import PLAIN, Layer, attributes, children, emptied, is_leaf, refilled, search
+from .._layers.holders import PLAIN, SEQUENCES, Layer, attributes, children, is_leaf, search
 from .._layers.transposed import Transposed
 from .call_site import INSTALLED, is_users
 
 _CODE = (FunctionType, MethodType, partial)
+_TABLE: dict[str, object] = {}
+_VIEWS = (MappingProxyType, *map(type, (_TABLE.keys(), _TABLE.values(), _TABLE.items())))
+_DESCRIPTORS = (property, staticmethod, classmethod, cached_property, partialmethod)
+_NOT_SETTINGS = ("__init__", "_abc_impl")
 
 
 def is_own(module: object) -> bool:
@@ -22,11 +31,34 @@ def is_own(module: object) -> bool:
     return is_users(module) and not built_in and not file.startswith(INSTALLED)
 
 
+class Names(NamedTuple):
+    """The names in a function's code, that of its inner functions included."""
+
+    every: tuple[str, ...]
+    globals: tuple[str, ...]
+    imports: tuple[str, ...]
+    reads: Counter[str]
+    """How many more times each is read than written. It is 0 for ``calls += 1``."""
+
+
 @lru_cache(4096)
-def names_in(code: CodeType) -> tuple[str, ...]:
-    """The globals and attributes that code may look up."""
-    inner = [name for c in code.co_consts if isinstance(c, CodeType) for name in names_in(c)]
-    return tuple(dict.fromkeys((*code.co_names, *inner)))
+def names_in(code: CodeType) -> Names:
+    codes, uses = [code], []
+    for each in codes:
+        codes += [inner for inner in each.co_consts if isinstance(inner, CodeType)]
+        uses += [(i.opname, i.argval) for i in dis.get_instructions(each)]
+    sets_items = ("STORE_SUBSCR", None) in uses
+    uses = [(how, name) for how, name in uses if isinstance(name, str) and "CLOSURE" not in how]
+
+    def used(*ways: str) -> list[str]:
+        return [name for how, name in uses if how.endswith(ways)]
+
+    reads = Counter(used("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CONST"))
+    reads -= Counter(used("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"))
+    reads -= Counter({*used("LOAD_CONST")} if sets_items else ())
+    found = used(""), used("_GLOBAL", "LOAD_NAME"), used("IMPORT_NAME")
+    every, scope, imports = [tuple(dict.fromkeys(names)) for names in found]
+    return Names(every, scope, imports, reads)
 
 
 def opened(node: Any) -> Mapping[Any, Any] | None:
@@ -41,14 +73,59 @@ def opened(node: Any) -> Mapping[Any, Any] | None:
         return {"func": node.func, "args": node.args, "keywords": node.keywords}
     if isinstance(node, Transposed):
         return {"source": node.source}
+    if isinstance(node, type):
+        return _of_class(node) if is_own(node.__module__) else None
+    if isinstance(node, ModuleType):
+        if not is_own(node.__name__) or node.__name__ == "__main__":
+            return None
+        return {name: x for name, x in vars(node).items() if type(x) in PLAIN and name[:2] != "__"}
     if (held := children(node)) is not None:
         return held
-    if isinstance(node, type | ModuleType | Definition) or not attributes(node):
+    if isinstance(node, (Definition, logging.Logger, *_DESCRIPTORS)) or is_leaf(node):
         return None
-    if is_own(type(node).__module__) or search([node]):
+    if is_own(type(node).__module__) or (attributes(node) and search([node])):
         return attributes(node)
     # The inner workings of a library's object change all the time, but its settings matter.
-    return {name: x for name, x in attributes(node).items() if type(x) in PLAIN and name[0] != "_"}
+    settings = {name: x for name, x in attributes(node).items() if name[0] != "_"}
+    return (settings or None) if is_users(type(node).__module__) else None
+
+
+def beyond(node: Any) -> list[object]:
+    """What else a node depends on. A copy of the node cannot be given others in their place."""
+    if isinstance(node, FunctionType):
+        inner = vars(node).get("__wrapped__")
+        held = [cell.cell_contents for cell in node.__closure__ or () if _filled(cell)]
+        return [] if inner is None or any(x is inner for x in held) else [inner]
+    if isinstance(node, type):
+        return [*node.__bases__] if is_own(node.__module__) else []
+    if isinstance(node, _DESCRIPTORS):
+        return [getattr(node, name, None) for name in ("fget", "__func__", "func")]
+    if isinstance(node, _VIEWS):
+        return gc.get_referents(node)
+    if type(node) is weakref.ref:
+        return [node()]
+    if type(node) in (*SEQUENCES, dict, CellType, MethodType, partial):
+        return []
+    extra = isinstance(node, (dict, *SEQUENCES)) and getattr(node, "__dict__", node) is not node
+    return [type(node), vars(node)] if extra else [type(node)]
+
+
+def modules_of(function: FunctionType) -> Iterator[tuple[dict[str, Any], list[str]]]:
+    """The tables of the user's modules that a function names, and the names that it may look up."""
+    if not is_own(function.__globals__.get("__name__")):
+        return
+    names, seen = names_in(function.__code__), set()
+    package = function.__globals__.get("__package__")
+    todo = [function.__globals__.get(name) for name in names.globals]
+    todo += [cell.cell_contents for cell in function.__closure__ or () if _filled(cell)]
+    for name in names.imports:
+        ways = name, name.partition(".")[0], f"{package}.{name}".rstrip(".")
+        todo += map(sys.modules.get, ways)
+    for module in todo:
+        if isinstance(module, ModuleType) and module not in seen and is_own(module.__name__):
+            seen.add(module)
+            yield vars(module), (found := [name for name in names.every if name in vars(module)])
+            todo += [vars(module)[name] for name in found]
 
 
 def _filled(cell: CellType) -> bool:
@@ -57,6 +134,14 @@ def _filled(cell: CellType) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _of_class(cls: type) -> dict[str, Any]:
+    return {
+        name: member
+        for name, member in vars(cls).items()
+        if name not in _NOT_SETTINGS and (name[:2] != "__" or callable(member))
+    }
 
 
 def _of_function(function: FunctionType) -> dict[Any, Any]:
@@ -68,83 +153,5 @@ def _of_function(function: FunctionType) -> dict[Any, Any]:
             i: cells[i] for i, x in held.items() if isinstance(x, (*_CODE, Layer)) or is_leaf(x)
         }
     scope = function.__globals__
-    found = {name: scope[name] for name in names_in(function.__code__) if name in scope}
-    return {**cells, **found, ...: (function.__defaults__, function.__kwdefaults__)}
-
-
-class Copy:
-    """Objects with other things in place of their arrays. Only what leads to those is copied."""
-
-    def __init__(self, roots: tuple[object, ...], replacements: dict[int, Any]) -> None:
-        self._done = replacements
-        self._contents: dict[int, tuple[object, dict[Any, Any]]] = {}
-        self._leading = self._survey(roots)
-        self.roots = self._copy(roots)
-        """The copies."""
-
-    def _survey(self, roots: object) -> set[int]:
-        """Note each holder's contents, and find those from which a replacement is reached."""
-        parents: dict[int, list[int]] = {}
-        todo = [roots]
-        while todo:
-            node = todo.pop()
-            if type(node) in PLAIN or id(node) in self._contents or id(node) in self._done:
-                continue
-            if (held := opened(node)) is not None:
-                self._contents[id(node)] = node, dict(held)
-                for child in held.values():
-                    parents.setdefault(id(child), []).append(id(node))
-                    todo.append(child)
-        leading, found = set(), [*self._done]
-        while found:
-            if (key := found.pop()) not in leading:
-                leading.add(key)
-                found += parents.get(key, ())
-        return leading
-
-    def _copy(self, node: Any) -> Any:
-        if id(node) in self._done or id(node) not in self._leading:
-            return self._done.get(id(node), node)
-        held = self._contents[id(node)][1]
-        new: Any
-        if isinstance(node, FunctionType):
-            cells = tuple([self._copy(cell) for cell in node.__closure__ or ()])
-            scope = node.__globals__
-            names = [
-                name for name, x in held.items() if isinstance(name, str) and id(x) in self._leading
-            ]
-            new = FunctionType(
-                node.__code__, dict(scope) if names else scope, node.__name__, None, cells or None
-            )
-            self._done[id(node)] = new
-            defaults = held.get(..., (node.__defaults__, node.__kwdefaults__))
-            new.__defaults__, new.__kwdefaults__ = self._copy(defaults)
-            new.__globals__.update({name: self._copy(held[name]) for name in names})
-        elif isinstance(node, CellType):
-            new = self._done[id(node)] = CellType()
-            new.cell_contents = self._copy(held["cell_contents"])
-        elif isinstance(node, MethodType | Transposed):
-            new = type(node)(*map(self._copy, held.values()))
-        elif isinstance(node, partial):
-            new = partial(
-                self._copy(node.func), *self._copy(node.args), **self._copy(node.keywords)
-            )
-        else:
-            if type(empty := emptied(node)) is type(node):
-                self._done[id(node)] = empty  # for a link back to it
-            new = refilled(type(node), empty, {key: self._copy(x) for key, x in held.items()})
-        self._done[id(node)] = new
-        return new
-
-    def changes(self) -> Iterator[tuple[Any, Any, Any, object]]:
-        """Each place that has changed since: its holder, the holder's copy, its key and value."""
-        for original, before in self._contents.values():
-            holder = self._done.get(id(original), original)
-            now = opened(holder) or {}
-            for key in {*before, *now} - {...}:
-                old = before.get(key, MISSING)
-                if (value := now.get(key, MISSING)) is not self._done.get(id(old), old):
-                    yield original, holder, key, value
-
-
-MISSING = object()
+    found = {name: scope[name] for name in names_in(function.__code__).globals if name in scope}
+    return {**cells, **found, ...: (function.__defaults__, function.__kwdefaults__, vars(function))}

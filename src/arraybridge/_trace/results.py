@@ -1,6 +1,7 @@
 """Take a traced function's result apart, and build one like it from each later call's arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -9,7 +10,7 @@ from .._layers.cache import KVCache
 from .._layers.cache_steps import Loan, Note
 from .._layers.holders import PLAIN, Layer, attributes, children, emptied, refilled, search
 from .._layers.transposed import Transposed
-from .graph import TraceError
+from .graph import NotReplayable
 from .lending import Lent, names_of, shared
 
 
@@ -53,7 +54,7 @@ class Recipe:
             self._builds[key] = None
             self._builds[key] = self._read_holder(node)
         if (build := self._builds[key]) is None:
-            raise TraceError(f"compile: the result holds a {type(node).__name__} that holds itself")
+            raise NotReplayable  # it holds itself
         if not isinstance(node, Layer | Transposed):
             return build
 
@@ -71,10 +72,13 @@ class Recipe:
             source = self._read(node.source)
             return lambda outcome: Transposed.of(source(outcome))
         if (held := children(node)) is None:
+            # Calls could not share a set, and code may hold the trace's own arrays.
+            if isinstance(node, Iterator | set | bytearray) or getattr(node, "__closure__", None):
+                raise NotReplayable
             if not search([node]):
                 return lambda outcome: node
-            if not attributes(node):
-                raise TraceError(f"compile: the result holds arrays in a {type(node).__name__}")
+            if isinstance(node, partial) or not attributes(node):
+                raise NotReplayable
             held = attributes(node)
         kind, empty = type(node), emptied(node)
         builds = {key: self._read(child) for key, child in held.items()}

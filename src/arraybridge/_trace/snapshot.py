@@ -1,27 +1,34 @@
 """All that a compiled call depends on: its arrays, and the form of everything around them."""
 
 import weakref
+from array import array
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from functools import partial
 from itertools import chain, repeat
 from numbers import Number
 from operator import is_
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from .._backends.registry import is_array
 from .._layers.cache import KVCache
-from .._layers.holders import PLAIN, Layer, attributes
-from .reach import is_own, names_in, opened
+from .._layers.holders import PLAIN, SEQUENCES, Layer
+from .._layers.transposed import Transposed
+from .reach import beyond, modules_of, opened
 
 Ignored = dict[tuple[int, object], object]
-"""The places that the function itself writes to, by holder and key. It keeps the holders alive."""
+"""The counters and logs that the function keeps, by holder and key. It keeps the holders alive."""
 
 _BY_VALUE = (Number, bytes, range, slice, Enum, np.dtype, frozenset)
+_INEXACT = (float, complex, np.inexact)
+_HOLDERS = (Layer, dict, *SEQUENCES, FunctionType, CellType)
+_OF_FUNCTIONS = ("__code__", "__defaults__", "__kwdefaults__")
+_Visit = tuple[object, bool, bool]
+"""A node, whether it lies in a layer, and whether nothing can stand in for its arrays."""
 
 
 class Same:
@@ -36,7 +43,7 @@ class Same:
 
 def token(setting: object) -> object:
     """What tells a plain setting from others. A float's text tells 0.0 from -0.0."""
-    return type(setting), (repr(setting) if isinstance(setting, float | complex) else setting)
+    return type(setting), (repr(setting) if isinstance(setting, _INEXACT) else setting)
 
 
 class Snapshot:
@@ -59,7 +66,9 @@ class Snapshot:
         self._views: list[Iterable[object]] = []
         self._entries: tuple[list[Any], list[object]] = ([], [])
         self._attributes: tuple[list[object], list[str]] = ([], [])
-        self._read(root, in_layer=False, fixed=False)
+        todo: list[_Visit] = [(root, False, False)]
+        while todo:  # not by recursion, since objects may lie very deep
+            todo += reversed(self._read(*todo.pop()))
         self._then = self._now()
         self._seen.clear()
 
@@ -77,74 +86,70 @@ class Snapshot:
             return False
         return len(now) == len(self._then) and all(map(is_, now, self._then))
 
-    def _read(self, node: Any, in_layer: bool, fixed: bool) -> None:
-        form = self.form
+    def _read(self, node: Any, in_layer: bool, fixed: bool) -> Sequence[_Visit]:
+        """Note one node, and give those that it leads to."""
         if type(node) in PLAIN or isinstance(node, _BY_VALUE):
-            return form.append(token(node))
-        if id(node) in self._seen and not (fixed and self._seen[id(node)][0] < 0):
-            return form.append(abs(self._seen[id(node)][0]))
-        self._seen[id(node)] = (len(form) + 1) * (1 if fixed else -1), node
-        if isinstance(node, KVCache) and node.keys is not None and not fixed:
-            self.caches.append(node)
-            return form.append("cache")
-        if not isinstance(node, Layer) and is_array(node):
-            (self.fixed if fixed else self.arrays).append(node)
-            self.weights += [in_layer] * (not fixed)
-            return form.append("array")
-        if isinstance(node, set):
-            self._views.append(node)
-            return form.append(frozenset(node))
-        if isinstance(node, type):
-            return self._read_class(node)
-        if (held := opened(node)) is None:
-            return form.append(Same(node))
+            self.form.append(token(node))
+        elif id(node) in self._seen and not (fixed and self._seen[id(node)][0] < 0):
+            self.form.append(abs(self._seen[id(node)][0]))
+        else:
+            self._seen[id(node)] = (len(self.form) + 1) * (1 if fixed else -1), node
+            if isinstance(node, KVCache) and node.keys is not None and not fixed:
+                self.caches.append(node)
+                self.form.append("cache")
+            elif not isinstance(node, Layer) and is_array(node):
+                (self.fixed if fixed else self.arrays).append(node)
+                self.weights += [in_layer] * (not fixed)
+                self.form.append("array")
+            elif isinstance(node, set | bytearray | array):
+                self._views.append(node)
+                self.form.append(frozenset(node) if isinstance(node, set) else bytes(node))
+            elif (id(node), None) in self._ignored:
+                self.form.append(Same(node))
+            else:
+                return self._read_holder(node, in_layer or isinstance(node, Layer), fixed)
+        return ()
 
-        keys = [key for key in held if (id(node), key) not in self._ignored]
-        if (id(node), None) in self._ignored:
-            return form.append(Same(node))
-        form.append((node.__code__ if isinstance(node, FunctionType) else type(node), keys))
-        self._watch(node, held, keys)
-        for key in keys:
-            self._read(held[key], in_layer or isinstance(node, Layer), fixed)
-            if isinstance(node, FunctionType) and isinstance(held[key], ModuleType):
-                self._read_module(held[key], names_in(node.__code__))
-        if not isinstance(node, FunctionType | CellType):
-            self._read(type(node), in_layer, True)
-
-    def _read_class(self, cls: type) -> None:
-        self.form.append(cls)
-        for base in cls.__mro__:
-            if is_own(base.__module__):
-                self._views.append(vars(base).values())
-                for name, member in vars(base).items():
-                    code = getattr(member, "fget", None) or getattr(member, "__func__", member)
-                    hidden = name.startswith("__") and not isinstance(code, FunctionType)
-                    if not (hidden or name in ("__init__", "_abc_impl")):
-                        self._read(code, False, True)
-
-    def _read_module(self, module: ModuleType, names: Iterable[str]) -> None:
-        if is_own(module.__name__):
-            held = {name: vars(module)[name] for name in names if name in vars(module)}
-            self._entries[0].extend([vars(module)] * len(held))
-            self._entries[1].extend(held)
-            for x in held.values():
-                self._read(x, False, True)
+    def _read_holder(self, node: Any, in_layer: bool, fixed: bool) -> list[_Visit]:
+        held, further = opened(node), beyond(node)
+        sealed, code = isinstance(node, type | ModuleType), isinstance(node, FunctionType)
+        if sealed or not (held or isinstance(node, _HOLDERS)):
+            self.form.append(Same(node))  # nothing else tells it from another
+        inside = []
+        if held is not None:
+            keys = [key for key in held if (id(node), key) not in self._ignored]
+            self.form.append((node.__code__ if code else type(node), keys))
+            self._watch(node, held, keys)
+            inside = [(held[key], in_layer, fixed or sealed) for key in keys]
+        for table, names in modules_of(node) if code else ():
+            self._entries[0].extend([table] * len(names))
+            self._entries[1].extend(names)
+            further += [table[name] for name in names]
+        return [*inside, *[(x, False, True) for x in further]]
 
     def _watch(self, node: Any, held: Any, keys: list[Any]) -> None:
+        whole = len(keys) == len(held)
         if isinstance(node, list | deque):
             self._views.append(node)
-        elif isinstance(node, dict) and len(keys) == len(held):
-            self._views += [node.values(), node.keys()]
-        elif held is attributes(node) and len(keys) == len(held):
+        elif whole and (held is node or held is getattr(node, "__dict__", node)):
             self._views.append(held.values())
+            self._views += [held.keys()] * (not isinstance(node, Layer))
         elif isinstance(node, dict | FunctionType):
             table = node if isinstance(node, dict) else node.__globals__
             keys = [key for key in keys if key in table]
             self._entries[0].extend([table] * len(keys))
             self._entries[1].extend(keys)
+            self._watch_attributes(node, _OF_FUNCTIONS if table is not node else ())
+        elif isinstance(node, type) and whole:
+            self._views.append(vars(node).values())
         elif not isinstance(node, tuple):
-            self._attributes[0].extend([node] * len(keys))
-            self._attributes[1].extend(keys)
+            self._watch_attributes(node, keys)
+            if not isinstance(node, MethodType | Transposed):
+                self._views.append(getattr(node, "__dict__", {}).keys())
+
+    def _watch_attributes(self, node: object, names: Sequence[str]) -> None:
+        self._attributes[0].extend([node] * len(names))
+        self._attributes[1].extend(names)
 
 
 def _forget(held: "weakref.ref[Snapshot]", root: object) -> None:
@@ -165,6 +170,8 @@ class Reading:
         self.caches: list[KVCache] = []
         self.fixed: list[Any] = []
         self.form: list[object] = []
+        self.spent = False
+        """Whether an argument is an iterator, which a trace would use up."""
         self._read(things, 0)
 
     def _read(self, node: Any, depth: int) -> None:
@@ -183,6 +190,7 @@ class Reading:
             self.weights.append(False)
             self.form.append("array")
         else:
+            self.spent |= isinstance(node, Iterator)
             snapshot = self._earlier.get(id(node))
             if snapshot is None or not vars(snapshot) or not snapshot.fresh():
                 snapshot = Snapshot(node, self._ignored)

@@ -1,6 +1,7 @@
 """Arrays that note what is done to them, and their namespace."""
 
 import operator
+import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
@@ -15,7 +16,8 @@ from .._backends.registry import is_array, library_of
 from .._base.types import Device, DType
 from .._calls.definition import Definition
 from .call_site import location
-from .graph import TraceError, Value, mapped
+from .graph import NotReplayable, TraceError, Value, mapped
+from .reach import is_own
 
 
 class Recorder(Protocol):
@@ -58,6 +60,25 @@ class StandIn:
         if not callable(found) or name in _ABOUT_LAYOUT:
             return found
         return partial(self._tracer.record, f".{name}", partial(_method, name), self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks this. Code that tests for the real class must get a real array."""
+        frame = sys._getframe(1)
+        if (
+            type(self._array).__name__ in (names := frame.f_code.co_names)
+            and "isinstance" in names
+            and is_own(frame.f_globals.get("__name__"))
+            and active.get() is self._tracer
+        ):
+            raise NotReplayable
+        return type(self)
+
+    def __copy__(self) -> Any:
+        return self._tracer.record("asarray", self._tracer.library.xp.asarray, self, copy=True)
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()
 
     def __repr__(self) -> str:
         return f"<stand-in for {self._value.dtype}{list(self._value.shape)}>"

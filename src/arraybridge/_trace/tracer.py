@@ -10,7 +10,7 @@ from .._backends.library import Library
 from .._backends.registry import find_library
 from .._calls.operation import Operation
 from .call_site import LayerNamer, location
-from .graph import Graph, Node, TraceError, Value, leaves, mapped, replaced
+from .graph import Graph, Node, NotReplayable, TraceError, Value, leaves, mapped, replaced
 from .stand_in import StandIn, active, real, refuse, stand_in_library
 
 _SIZED_BY_VALUES = {"nonzero", "unique", "argwhere", "flatnonzero", "masked_select"}
@@ -31,10 +31,6 @@ _WRITERS = {
 
 Listener = Callable[[Node, Callable[[], Any], tuple[Any, ...], dict[str, Any]], Any]
 """Gets a node, a function that runs it, and its real arguments. It returns the real result."""
-
-
-class NotReplayable(BaseException):
-    """The function does something that no graph holds, so it must run as it is."""
 
 
 class Tracer:
