@@ -48,7 +48,8 @@ def narrowed(function):
 @pytest.fixture(scope="class")
 def strict_backend():
     xp = SimpleNamespace(**vars(array_api_strict))
-    xp.argsort, xp.searchsorted = narrowed(xp.argsort), narrowed(xp.searchsorted)
+    for name in ("argmax", "argmin", "argsort", "searchsorted"):
+        setattr(xp, name, narrowed(getattr(xp, name)))
 
     @ab.hookimpl
     def arraybridge_backends():

@@ -16,7 +16,7 @@ def installed(tmp_path):
     (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[arraybridge]\nacme = arraybridge_acme\n")
     path = os.pathsep.join([str(tmp_path), str(PLUGIN), os.environ.get("PYTHONPATH", "")])
-    return os.environ | {"PYTHONPATH": path, "ARRAYBRIDGE_DISABLE": "torch,jax,dask,cupy,numba"}
+    return os.environ | {"PYTHONPATH": path, "ARRAYBRIDGE_DISABLE": "torch,jax,mlx,dask,cupy,numba"}
 
 
 def test_every_tool_covers_its_operation(python, installed, tmp_path):

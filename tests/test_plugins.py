@@ -66,7 +66,9 @@ def test_a_linear_kernel_sees_one_dtype_unless_it_asks_for_narrow_weights():
     ],
 )
 def test_a_broken_plugin_is_named_and_harms_no_other(python, tmp_path, source):
-    env = install(tmp_path, "acme", source) | {"ARRAYBRIDGE_DISABLE": "torch, jax,dask,cupy,numba"}
+    env = install(tmp_path, "acme", source) | {
+        "ARRAYBRIDGE_DISABLE": "torch, jax,mlx,dask,cupy,numba"
+    }
     done = python("from arraybridge._cli import main; main(['targets', '--json'])", env=env)
     listing = json.loads(done.stdout)
     assert [row["target"] for row in listing["targets"]] == ["python", "numpy"]

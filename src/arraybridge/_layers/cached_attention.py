@@ -39,6 +39,7 @@ def _cost(q: Shaped, keys: Shaped, values: Shaped, stop: Any, **options: Any) ->
         "mask": "mask",
         "bias": "real",
     },
+    widens=False,
     check=_check,
     shape=lambda q, keys, values, stop, **options: (*q.shape[:-1], values.shape[-1]),
     cost=_cost,

@@ -31,7 +31,7 @@ print(ab.softmax(ab.Linear(2, 1)(numpy.ones(2))), "cupy:0" in ab.targets())
 from arraybridge._cli import main
 main(["targets", "--json"])
 """
-    hidden = {"CUDA_VISIBLE_DEVICES": "", "ARRAYBRIDGE_DISABLE": "torch,jax,dask,numba"}
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "ARRAYBRIDGE_DISABLE": "torch,jax,mlx,dask,numba"}
     first, rest = python("-c", script, **hidden).split("\n", 1)
     assert first == "[1.] False"
     assert "cupy has no usable device: cudaError" in json.dumps(json.loads(rest))
@@ -68,7 +68,7 @@ try:
 except TypeError as error:
     print("cupy:1 and b is on cupy:0" in str(error))
 """
-    output = python("-c", script, **FAKE, ARRAYBRIDGE_DISABLE="torch,jax,dask,numba")
+    output = python("-c", script, **FAKE, ARRAYBRIDGE_DISABLE="torch,jax,mlx,dask,numba")
     assert output.splitlines() == ["cupy:1 cupy:0 cupy:1", "cupy:0 cupy:0 cupy:1", "True"]
 
 

@@ -11,6 +11,7 @@ from .case import Case, OperationCase
 from .general import general_samples
 from .layer_cases import layer_cases
 from .rules import RULES, operation_rules
+from .standard import standard_cases
 from .variations import layouts, special_values
 
 
@@ -52,8 +53,8 @@ def usual_case(given: Iterable[Case]) -> OperationCase | None:
 
 @cache
 def other_cases() -> tuple[Case, ...]:
-    """The cases of layers, transfers and files."""
-    return (*layer_cases(), *RULES)
+    """The cases of the namespace, layers, transfers and files."""
+    return (*standard_cases(), *layer_cases(), *RULES)
 
 
 def cases() -> tuple[Case, ...]:

@@ -15,6 +15,7 @@ from .cases import cases, cases_of, needs_own_compile, other_cases
 from .causes import WRONG_VALUES, cause_of, convention_in
 from .report import Cell, Failure, Report
 from .reproduce import program, shrink
+from .standard import COMPLETE, NAMESPACE, StandardCase
 from .target import Gradient, Skip, Target, silence
 from .trial import Trial, failed, trials
 from .variations import around
@@ -28,7 +29,7 @@ class NoSuchCase(ValueError):
 
 def groups() -> list[str]:
     """The operations, layers and other public names that have cases."""
-    return [*installed(), *dict.fromkeys(case.op for case in other_cases())]
+    return [*dict.fromkeys([NAMESPACE, *installed(), *(case.op for case in other_cases())])]
 
 
 def check(
@@ -69,6 +70,11 @@ def check(
     for case in progress(chosen):
         why = next((why for key, why in excuses.items() if fnmatchcase(case.id, key)), None)
         _run(case, t, report, strict, large, why)
+        if case is COMPLETE and report.cells[NAMESPACE, ""].failed:
+            report.skips["the namespace must be complete first"] += (
+                len(chosen) - chosen.index(case) - 1
+            )
+            return report
     _tell_conventions(report, {case.id: case for case in chosen})
     if not select:
         _blame_stale_excuses(excuses, names, chosen, report)
@@ -144,6 +150,8 @@ def _trials(case: Case, t: Target, strict: bool) -> list[Trial]:
         with silence():
             got = t.get((layer := case.make(*arrays))(x))
         return [Trial("", case.expected(layer, case.dtype, *host.args).judge(got))]
+    if isinstance(case, StandardCase):
+        return [Trial("", case.judge(t))]
     if isinstance(case, Rule):
         with silence():
             case.check(t)

@@ -235,7 +235,7 @@ def operation_rules(operation: Operation[..., Any], case: OperationCase | None) 
         yield make(name="empty axes work", check=partial(_empty_axes, operation))
     for name in dict.fromkeys(example.name for example in proof.examples):
         alike = [example for example in proof.examples if example.name == name]
-        calls = partial(list, [example.arguments for example in alike])
+        calls = [example.arguments for example in alike].copy
         yield make(name=name, check=partial(_examples, operation, alike), calls=calls)
     if case is None:
         return
