@@ -154,6 +154,14 @@ def test_on_jax_a_cache_outlives_ctrl_c_and_rival_threads(monkeypatch):
     assert float(cache.keys.sum()) == 206
 
 
+def test_a_compiled_step_refuses_the_mask_of_an_earlier_step():
+    x, mask = np.ones((1, 1, 2), "f4"), np.array([True, False])
+    attend = ab.compile(lambda cache: cache.attend(x, x, x, mask=mask)[1])
+    cache = attend(ab.KVCache(9).attend(x, x, x)[1])
+    with pytest.raises(ab.ShapeError, match="the 3 tokens so far"):
+        attend(cache)
+
+
 def test_what_a_cache_cannot_do_is_refused():
     x = np.ones((2, 1, 20, 4))
     _, cache = ab.KVCache(30).attend(x, x, x, window=2)

@@ -37,11 +37,11 @@ def check_step(cache: Arrays, note: Note | None, step: Step) -> None:
             "make the cache larger"
         )
     for name, x in ("mask", step.mask), ("bias", step.bias):
-        if (
-            x is not None
-            and (note or keys is None)
-            and x.shape[-1:] not in ((), (1,), (total,), (cache["capacity"],))
-        ):
+        if x is None or x.shape[-1:] in ((), (1,), (cache["capacity"],)):
+            continue
+        if note and note.loan:
+            note.loan.exact = True
+        if (note or keys is None) and x.shape[-1] != total:
             raise ShapeError(
                 f"KVCache: {name} has shape {tidy(x.shape)}, but its last axis must be 1, the "
                 f"{total} tokens so far, or the capacity of {cache['capacity']}"

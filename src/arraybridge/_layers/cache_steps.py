@@ -28,6 +28,8 @@ class Loan:
     """As they are after all that was written to them so far."""
     most: int = 0
     """The most tokens that any continuation adds."""
+    exact: bool = False
+    """Whether a mask or a bias fits only a cache of this length."""
 
 
 class Note(NamedTuple):

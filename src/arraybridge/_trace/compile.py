@@ -129,6 +129,8 @@ class _State:
                 entry.program.fits(arrays)
                 or entry.described == (described := described or _described(library, arrays))
             ):
+                if any(note_of(reading.caches[i]).length != n for i, n in entry.program.lengths):
+                    continue
                 if entry is not entries[0]:
                     self.entries = [entry, *[other for other in entries if other is not entry]]
                 return entry

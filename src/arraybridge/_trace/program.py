@@ -53,6 +53,8 @@ class Program:
             place += len(names_of(lent.cache))
         self.most: list[int] | None = None
         """For each cache, the most tokens that the function adds to it."""
+        self.lengths: list[tuple[int, int]] = []
+        """The place and the length of each cache that must be as long as in the trace."""
         self.direct: Callable[..., Any] | None = None
         self.fits: Callable[[tuple[Any, ...]], bool] = lambda arrays: False
         """A runner's quick test that a call's arrays are just like the first call's."""
@@ -155,6 +157,7 @@ class Program:
             raise
         self._buffers = [[recipe.place(x) for x in loan.buffers] for loan in loans]
         self._build, self.most = recipe.build, [loan.most for loan in loans]
+        self.lengths = [(i, loan.length) for i, loan in enumerate(loans) if loan.exact]
         return tuple(recipe.arrays)
 
     def _keep(self, copy: Copy) -> None:
