@@ -24,9 +24,11 @@ def attention(
     return attend(*[x.astype(mx.float32) for x in (q, k, v)]).astype(q.dtype)
 
 
-def linear(x: mx.array, weight: mx.array) -> mx.array:
+def linear(x: mx.array, weight: mx.array, bias: mx.array | None) -> mx.array:
     """Spares half precision a wide copy of the weight."""
-    return x @ weight if x.itemsize == 2 else NotImplemented
+    if x.itemsize > 2:
+        return NotImplemented
+    return x @ weight if bias is None else mx.addmm(bias, x, weight)
 
 
 KERNELS = {

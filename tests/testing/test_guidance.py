@@ -39,6 +39,17 @@ def test_a_convention_is_told_from_a_wrong_value():
     assert not report.ok
 
 
+def test_one_wrong_corner_hides_no_convention():
+    def kernel(x, weight, *, eps):
+        return naive_rms_norm(x, weight, eps=min(eps, 0.1))
+
+    causes = checked(kernel).causes()
+    assert [[failure.case for failure in failures] for failures in causes.values()] == [
+        ["rms_norm/large eps/float32"],
+        ["rms_norm/zeros with no eps/float32"],
+    ]
+
+
 def test_a_kernel_that_is_wrong_on_ordinary_input_is_never_said_to_differ():
     report = checked(lambda x, weight, *, eps: np.ones_like(x))
     assert len(report.failures) > 50

@@ -36,6 +36,14 @@ def test_what_is_missing_comes_first_and_in_one_list():
     assert report.skips["the namespace must be complete first"] > 1000
 
 
+def test_a_missing_device_keyword_blames_no_other_function():
+    def asarray(x, dtype=None, copy=None):
+        return strict.asarray(x, dtype=dtype, copy=copy)
+
+    (failure,) = checked(asarray=asarray).failures
+    assert "lacks asarray(device=)." in failure.reason
+
+
 def test_what_only_a_model_would_miss_is_reported_and_is_no_failure():
     report = checked(ops=["namespace"], log1p=None)
     assert report.ok

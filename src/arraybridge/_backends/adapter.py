@@ -21,6 +21,7 @@ def adapt_namespace(library: ModuleType, **own: object) -> Any:
     sort that is stable. ``own`` adds or replaces the library's members, before any of that.
     """
     xp: Any = ModuleType(library.__name__)
+    # This leaves the inspection API out, so that `Backend` sees one device.
     members = {name: x for name, x in vars(library).items() if name[0] != "_"} | own
     adapters: dict[str, Callable[..., Any]] = {
         **dict.fromkeys(_CREATION, _created),

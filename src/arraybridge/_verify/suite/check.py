@@ -160,7 +160,7 @@ def _trials(case: Case, t: Target, strict: bool) -> list[Trial]:
 
 
 def _tell_conventions(report: Report, cases: dict[str, Case]) -> None:
-    """Mark the wrong values for special input, unless ordinary input goes wrong there too."""
+    """Mark the wrong values for special input, unless a typical call goes wrong as well."""
 
     def special(failure: Failure) -> str:
         case = cases[failure.case]
@@ -170,7 +170,11 @@ def _tell_conventions(report: Report, cases: dict[str, Case]) -> None:
         return convention_in(case.calls()) if isinstance(case, Rule) else ""
 
     found = [(failure, special(failure), cases[failure.case].dtype) for failure in report.failures]
-    wrong = {(failure.op, dtype) for failure, kind, dtype in found if not kind}
+    wrong = {
+        (failure.op, dtype)
+        for failure, kind, dtype in found
+        if not kind and "typical" in failure.case
+    }
     report.failures = [
         failure if (failure.op, dtype or "float32") in wrong else replace(failure, convention=kind)
         for failure, kind, dtype in found

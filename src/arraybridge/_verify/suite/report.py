@@ -31,7 +31,7 @@ class Failure:
     reproducer: str = ""
     """A Python program. Of each kernel's failures in one operation, the first few have one."""
     convention: str = ""
-    """What is special in the input, such as ``"eps=0"``, if ordinary input goes right."""
+    """What is special in the input, such as ``"eps=0"``, if typical calls go right."""
 
     @property
     def cause(self) -> str:

@@ -1,7 +1,6 @@
 """Whether a namespace has the standard's main functions, and whether they are right."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,39 +75,43 @@ def _calls(dtype: str) -> dict[str, list[Arguments]]:
     return {name: calls for names, calls in table.items() for name in names.split()}
 
 
-def _run(t: Target, name: str, host: Arguments) -> Any:
+def _placed(t: Target, host: Arguments) -> Arguments:
     def placed(x: object) -> object:
         if isinstance(x, list):
             return [*map(placed, x)]
         if isinstance(x, np.dtype):
             return t.dtypes[x.name]
         if x is _HERE:
-            return t.backend.device_like(t.put(0))
-        return to(x, t.name) if isinstance(x, np.ndarray) else x
+            return t.backend.device_like(placed(np.zeros(1, np.float32)))
+        if not isinstance(x, np.ndarray):
+            return x
+        try:
+            return to(x, t.name)
+        except TypeError:  # `asarray` takes no device, which must not hide what else is lacking
+            return t.xp.asarray(x)
 
     kwargs = {key: placed(x) for key, x in host.kwargs.items()}
-    return getattr(t.xp, name)(*map(placed, host.args), **kwargs)
+    return Arguments(tuple(map(placed, host.args)), kwargs)
 
 
 def _lacks(t: Target, name: str, calls: list[Arguments]) -> str:
-    """The function, or those of its keywords without which a refused call is accepted."""
+    """The function, or those of its keywords that it refuses. Empty if it takes the calls."""
 
-    def accepts(host: Arguments, *dropped: str) -> bool:
-        kept = {key: x for key, x in host.kwargs.items() if key not in dropped}
-        with suppress(Exception):  # any other fault shows when the values are judged
-            try:
-                _run(t, name, Arguments(host.args, kept))
-            except TypeError:
-                return False
-        return True
+    def refuses(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        try:
+            getattr(t.xp, name)(*args, **kwargs)
+        except Exception as error:  # any other fault shows when the values are judged
+            return isinstance(error, TypeError)
+        return False
 
     if not hasattr(t.xp, name):
         return name
     refused: list[str] = []
-    for host in (host for host in calls if not accepts(host)):
-        alone = [key for key in host.kwargs if accepts(host, key)]
-        refused += alone[:1] or host.kwargs
-    return f"{name}({', '.join(f'{key}=' for key in dict.fromkeys(refused))})" if refused else ""
+    for args, kwargs in (_placed(t, host) for host in calls):
+        if refuses(args, kwargs):
+            alone = [f"{key}=" for key, x in kwargs.items() if refuses(args, {key: x})]
+            refused += alone or ["the standard's arguments"]
+    return f"{name}({', '.join(dict.fromkeys(refused))})" if refused else ""
 
 
 def _complete(t: Target) -> None:
@@ -137,7 +140,8 @@ class StandardCase(Case):
         return max((self._judge(t, host) for host in self.calls), key=lambda v: v.ratio)
 
     def _judge(self, t: Target, host: Arguments) -> Verdict:
-        got = t.get(t.xp.asarray(_run(t, self.name, host)))
+        given = _placed(t, host)
+        got = t.get(t.xp.asarray(getattr(t.xp, self.name)(*given.args, **given.kwargs)))
         asked = [x.name for x in host.values() if isinstance(x, np.dtype)]
         if asked or got.dtype.kind == "f":
             due = [*asked, self.dtype][0]
