@@ -198,3 +198,20 @@ def test_the_report_as_a_plot_as_json_and_as_html(tmp_path):
     )
     report.notes.append("<script>")
     assert "<script>" not in report._repr_html_()
+
+
+class Scaled(ab.Module):
+    def __init__(self, inside):
+        table = np.random.default_rng(0).standard_normal((50, 32), np.float32)
+        self.table, self.factor = ab.Embedding.from_weights(table * inside), 4 / inside
+        self.norm, self.out = ab.RMSNorm(32), ab.Linear(32, 32, 0)
+
+    def __call__(self, ids):
+        return self.out(self.norm(self.table(ids) * self.factor))
+
+
+def test_a_moved_factor_does_not_draw_the_blame_for_a_later_fault():
+    port = Scaled(1)
+    assert ab.compare(ab.quantize(port), Scaled(4), IDS).ok
+    transpose(port.out)
+    assert blamed(ab.compare(port, Scaled(4), IDS)) == ["out"]

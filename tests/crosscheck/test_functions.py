@@ -296,3 +296,10 @@ def test_a_file_chooses_only_among_pure_functions_of_modest_size(tmp_path, name,
     report = replay(tmp_path / "run", "numpy")
     assert not report.ok
     assert why in report.rows[0].not_checked
+
+
+def test_code_that_refuses_a_stand_in_unforeseen_is_still_checked():
+    report = ab.crosscheck(lambda x: ab.silu(np.ndarray.copy(x)), X, targets="numpy")
+    assert report.ok
+    assert [step.op for step in report.rows[0].steps] == ["silu"]
+    assert "refused a stand-in" in str(report)

@@ -4,6 +4,7 @@ Each call is made at once on the real arrays, so the results are those of an unw
 that would notice a stand-in gets real arrays instead, and only its namespace is followed.
 """
 
+import copy
 import operator
 import sys
 import threading
@@ -64,6 +65,9 @@ class Followed(StandIn):
         else:
             setattr(self._array, name, real(value))
 
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return copy.copy, (self._array,)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._tracer.left()  # type: ignore[attr-defined]
         return np.asarray(self._array, dtype, copy=copy)
@@ -84,7 +88,7 @@ def _missing(x: object, *_: object) -> None:
     raise TypeError(f"{type(x).__name__} does not support that")
 
 
-for _name in """bool int float complex index dlpack contains reduce_ex hash repr str format round
+for _name in """bool int float complex index dlpack contains hash repr str format round
     divmod rdivmod""".split():  # noqa: SIM905
     setattr(Followed, f"__{_name}__", _passed_on(f"__{_name}__"))
 

@@ -17,7 +17,9 @@ from .reach import is_own, names_in, opened
 _KNOWN = sys.stdlib_module_names - {"ctypes", "hashlib", "struct", "zlib"}
 _KNOWN |= {"numpy", "ml_dtypes", "array_api_compat", "array_api_extra", "__future__"}
 _PRYING = {"isinstance", "type", "__class__", "memoryview", "frombuffer", "at", "value_and_grad"}
-"""Names by which code looks at an array's class or memory, or leaves it to its library."""
+_PRYING |= {"to", "load"}
+"""Names by which code looks at an array's class or memory, leaves it to its library, or gets an
+array that is no stand-in."""
 
 
 def foreign(roots: Iterable[object], arguments: Iterable[object] = ()) -> str:

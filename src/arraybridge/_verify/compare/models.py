@@ -8,6 +8,7 @@ run with noise of a rounding's size shows how large that error may be.
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -272,7 +273,25 @@ class _Study:
             return
         if all(found.ok for found in self._measure(set()) if found.point in ends):
             self.goals = {p: goal for p, goal in self.goals.items() if goal.drift <= _UNRELATED}
-            names = [self.ours.side.title(point.layer) for point in odd]
+            self._note_forgiven(odd)
+
+    def _undone(self, findings: list[_Finding]) -> list[Point]:
+        """The points whose difference the model undoes by the next, as when it scales a look-up.
+
+        There the original's values spoil the next point, which is right when the model runs alone.
+        """
+        firm = [(found, self.goals[found.point]) for found in findings]
+        firm = [(found, goal) for found, goal in firm if goal.firm]
+        return [
+            first.point
+            for (first, goal), (second, later) in pairwise(firm)
+            if min(first.error, goal.drift, second.error) > _UNRELATED
+            and not (first.ok or second.ok)
+            and later.drift < min(second.error / 10, _UNRELATED)
+        ]
+
+    def _note_forgiven(self, points: list[Point]) -> None:
+        if names := [self.ours.side.title(point.layer) for point in points]:
             self.notes.append(
                 f"Not compared, as they differ with no effect on the result: {some(names)}"
             )
@@ -281,6 +300,10 @@ class _Study:
         self._forgive()
         firm = {point for point, goal in self.goals.items() if goal.firm}
         findings = self._measure(firm) if self.goals else []
+        if undone := self._undone(findings):
+            self._note_forgiven(undone)
+            self.goals = {point: goal for point, goal in self.goals.items() if point not in undone}
+            findings = self._measure(firm := firm.difference(undone))
         # A loose point that differs counts only if the next firm one does, or its caller fails.
         guilty = {found.maker for found in findings if found.point in firm and not found.ok}
         counted, spoilt = [], not any(point.way == RESULT for point in firm)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ..._backends.targets import Placement
 from ..._calls.observers import Call, observe
 from ..._trace.call_site import describe
-from ..._trace.following import Follower
+from ..._trace.following import Followed, Follower
 from ..recordings.capture import Capturer, Result
 from ..recordings.functions import Functions
 from ..recordings.operators import OperatorCall
@@ -37,7 +38,12 @@ class _TooSlow(BaseException):
 
 
 def run(
-    function: UserFunction, row: Row, place: Placement, advance: Callable[[], None]
+    function: UserFunction,
+    row: Row,
+    place: Placement,
+    advance: Callable[[], None],
+    *,
+    follow: bool = True,
 ) -> Run | None:
     """Fill in a target's row. Give None, and the reason in the row, if it cannot be checked."""
     work, under_way = 0, ""
@@ -79,10 +85,15 @@ def run(
         capture = Capturer(layers)
         follower = Follower(Functions(take, lambda what: row.unjudged.update([what])), layers)
         with observe(watch, all_threads=True):
-            with follower.running():
-                returned = call(follower.call)
+            with follower.running() if follow else nullcontext():
+                returned = call(follower.call) if follow else call()
             result = EndResult(returned)
     except (Exception, _TooSlow) as error:
+        if follow and Followed.__name__ in str(error):  # nothing in its code foretold this
+            vars(row).update(vars(Row(row.target, row.named)))
+            why = f"it refused a stand-in, with {describe(error)}"
+            row.notes.append(f"it ran again, and its functions had only the drift check: {why}")
+            return run(function, row, place, advance, follow=False)
         row.not_checked = str(error) if type(error) is _TooSlow else under_way + describe(error)
         return None
 
