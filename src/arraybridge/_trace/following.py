@@ -65,6 +65,14 @@ class Followed(StandIn):
         else:
             setattr(self._array, name, real(value))
 
+    __class__ = property(type)  # type: ignore[assignment]
+
+    def __copy__(self) -> Any:
+        return self._tracer.record("copy", copy.copy, self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._tracer.record("deepcopy", copy.deepcopy, self)
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return copy.copy, (self._array,)
 

@@ -1,9 +1,9 @@
 """Whether code may hand an array to something that would notice a stand-in."""
 
-import dis
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
+from itertools import chain
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
 import numpy as np
@@ -54,8 +54,10 @@ def foreign(roots: Iterable[object], arguments: Iterable[object] = ()) -> str:
                 if callable(node) or isinstance(node, ModuleType):
                     return _package(home)
             elif isinstance(node, FunctionType):
-                used = names_in(node.__code__)
-                if prying := _PRYING.intersection(used) or _imports(node.__code__):
+                used = _looked_up(node.__code__)
+                if prying := _PRYING.intersection(used) or _imports(
+                    names_in(node.__code__).imports
+                ):
                     return min(prying)
                 names |= dict.fromkeys(used)
                 todo += [node.__globals__.get(name) for name in used]
@@ -106,10 +108,11 @@ def _home(node: object) -> str:
 
 
 @lru_cache(4096)
-def _imports(outer: CodeType) -> set[str]:
-    """The foreign packages that a function imports by itself."""
-    codes, found = [outer], set()
-    for code in codes:
-        codes += [x for x in code.co_consts if isinstance(x, CodeType)]
-        found |= {x.argval for x in dis.get_instructions(code) if x.opname == "IMPORT_NAME"}
-    return {name for name in map(_package, found) if name not in _KNOWN and is_users(name)}
+def _looked_up(code: CodeType) -> tuple[str, ...]:
+    """The globals and attributes in some code, but not its variables or its strings."""
+    inner = [_looked_up(x) for x in code.co_consts if isinstance(x, CodeType)]
+    return tuple(dict.fromkeys(chain(code.co_names, *inner)))
+
+
+def _imports(modules: Iterable[str]) -> set[str]:
+    return {name for name in map(_package, modules) if name not in _KNOWN and is_users(name)}

@@ -75,7 +75,7 @@ class StandIn:
         return type(self)
 
     def __copy__(self) -> Any:
-        return self._tracer.record("asarray", self._tracer.library.xp.asarray, self, copy=True)
+        return library_of(self).xp.asarray(self, copy=True)
 
     def __deepcopy__(self, memo: object) -> Any:
         return self.__copy__()
