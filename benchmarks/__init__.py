@@ -1,1 +1,1 @@
-"""Speed measurements: the asv suite, the regression gate and the race against peers."""
+"""Speed measurements: the asv suite, and the race against peers."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..lane import Lane
+from .lane import Lane
 from .rules import Absent, Entry, Figures, Row, WrongAnswer
 
 TOLERANCE = 1e-4

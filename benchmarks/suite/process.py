@@ -22,6 +22,7 @@ class Allocation:
     params = ("softmax", "layer_norm", "rms_norm", "gelu", "silu", "rope", "linear", "attention")
     param_names = ("operation",)
     unit = "bytes"
+    timeout = 300  # the first call compiles its kernel
 
     def track_peak(self, operation: str) -> int:
         call = prepared(f"time_{operation}", "numpy", "large")

@@ -14,7 +14,7 @@ from asv_runner.discovery import disc_benchmarks
 
 import arraybridge as ab
 from arraybridge.testing import Skip, cases
-from arraybridge.testing.speed import BackendBenchmarks, prepared
+from arraybridge.testing.speed import BackendBenchmarks, ModelBenchmarks, prepared
 
 ROOT = Path(__file__).parents[2]
 SUITE = str(ROOT / "benchmarks" / "suite")
@@ -30,9 +30,10 @@ def is_due(name, target="numpy", size="small", **_):
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_it_runs_wherever_it_can_and_is_skipped_elsewhere(name):
+def test_it_runs_wherever_it_can_and_is_skipped_elsewhere(name, capsys):
     benchmark = BENCHMARKS[name]
     assert benchmark.check(SUITE)
+    assert not capsys.readouterr().out  # `asv check` would print it
     for index, values in enumerate(itertools.product(*benchmark._params)):
         benchmark.set_param_idx(index)
         skipped = benchmark.do_setup()
@@ -45,7 +46,7 @@ def test_it_runs_wherever_it_can_and_is_skipped_elsewhere(name):
 
 
 def test_each_timed_case_has_a_benchmark_of_its_own():
-    own = ("to_target", "to_host", "prefill", "decode", "100_tiny_calls")
+    own = ("to_target", "to_host", "prefill", "decode", "100_tiny_calls", ".time_call")
     from_cases = [b for n, b in BENCHMARKS.items() if ".time_" in n and not n.endswith(own)]
     assert sum(len(b.params[1]) for b in from_cases) == sum(bool(c.bench) for c in cases())
     assert len({name.lower() for name in BENCHMARKS}) == len(BENCHMARKS)
@@ -55,6 +56,42 @@ def test_each_timed_case_has_a_benchmark_of_its_own():
 def test_lazy_work_is_finished_inside_the_call(name):
     result = prepared(name, "dask", "small")()
     assert all(isinstance(block, np.ndarray) for block in dict(result.dask).values())
+
+
+def test_a_model_is_moved_warmed_and_all_its_results_are_finished():
+    computed = []
+
+    def model(x):
+        def note(block):
+            computed.append(block.shape)
+            return block
+
+        return 3, {"deep": [x.map_blocks(note, meta=np.empty(0))]}
+
+    class Mine(ModelBenchmarks):
+        targets = ("dask",)
+
+        def build(self):
+            return model, np.ones(5)
+
+    Mine.time_call.setup("dask", "eager")
+    computed.clear()
+    Mine().time_call("dask", "eager")
+    assert computed == [(5,)]
+
+
+@pytest.mark.parametrize(("mode", "calls"), [("eager", 1), ("compiled", 0)])
+def test_only_an_eager_model_runs_its_python_in_the_timed_call(mode, calls, capsys):
+    def model(x):
+        print("called")
+        return ab.silu(x)
+
+    body = {"targets": ["numpy"], "build": lambda self: (model, np.ones(4))}
+    mine = type("Mine", (ModelBenchmarks,), body)()
+    mine.time_call.setup("numpy", mode)
+    capsys.readouterr()
+    mine.time_call("numpy", mode)
+    assert capsys.readouterr().out.count("called") == calls
 
 
 def test_an_absent_target_is_skipped():

@@ -21,6 +21,7 @@ COMMANDS = {
     "compare": "find the first call at which two recordings part",
     "summary": "count the parameters and bytes of a checkpoint",
     "bench": "time an operation over sizes on every target",
+    "gate": "compare two commits by a repository's asv benchmarks",
 }
 
 

@@ -1,41 +1,41 @@
-"""Benchmarks for asv (airspeed velocity) that any backend can take as its own."""
+"""Benchmarks for asv (airspeed velocity) that any backend or model can take as its own."""
 
+import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from .._backends.loading import TargetError, plugins
+from .._backends.registry import is_array, library_of
 from .._base.types import Array
 from .._layers.basic import Linear, RMSNorm
 from .._layers.cache import KVCache
 from .._layers.module import Module
 from .._layers.to import to
+from .._layers.tree import inventory
 from .._ops.activations import silu
 from .._ops.heads import merge_heads, split_heads
 from .._ops.linear import matmul
 from .._ops.rope import rope
 from .._ops.softmax import softmax
 from .._proofs.draw import Draw
+from .._trace.compile import compile
 from .._verify.suite.case import Case
 from .._verify.suite.cases import cases
 from .._verify.suite.target import Skip, Target
 
 SIZES = ("small", "large")
+MODES = ("eager", "compiled")
 
 
-class BackendBenchmarks:
-    """Subclass it in a file of an asv suite, and set ``targets``.
-
-    The subclass gets a ``time_`` benchmark, small and large, for each operation and layer, for
-    transfers, and for a transformer's prefill and decode; ``time_100_tiny_calls``; and
-    ``peakmem_long_prefill``. A target that is absent is skipped.
-    """
+class _PerTarget:
+    """The settings that asv reads. A target that is absent is skipped."""
 
     targets: ClassVar[Sequence[str]]
-    param_names = ("target", "size")
     # asv times a benchmark that has a setup one call at a time, so it takes many samples.
     number = 1
     repeat = (3, 2000, 0.1)
@@ -43,12 +43,75 @@ class BackendBenchmarks:
     warmup_time = 0.03
     timeout = 300
 
-    def __init_subclass__(cls) -> None:
+    @classmethod
+    def _add(
+        cls,
+        name: str,
+        choices: Iterable[str],
+        prepare: Callable[[str, str], Callable[[], object]],
+        **attributes: str,
+    ) -> None:
+        """Add a benchmark, whose parameters are a target and one of ``choices``."""
         targets = getattr(cls, "targets", None)
         if not targets or isinstance(targets, str):
             raise TypeError(f'{cls.__name__} needs a list of targets, such as targets = ["numpy"]')
+
+        def setup(target: str, choice: str) -> None:
+            prepare(target, choice)
+
+        def run(self: _PerTarget, target: str, choice: str) -> None:
+            prepare(target, choice)()
+
+        vars(run).update(attributes, params=[list(targets), list(choices)], setup=setup)
+        run.__name__ = name
+        setattr(cls, name, run)
+
+
+class BackendBenchmarks(_PerTarget):
+    """Subclass it in a file of an asv suite, and set ``targets``.
+
+    The subclass gets a ``time_`` benchmark, small and large, for each operation and layer, for
+    transfers, and for a transformer's prefill and decode; ``time_100_tiny_calls``; and
+    ``peakmem_long_prefill``. A target that is absent is skipped.
+    """
+
+    param_names = ("target", "size")
+
+    def __init_subclass__(cls) -> None:
         for name, sizes in _subjects().items():
-            setattr(cls, name, _benchmark(name, list(targets), sizes))
+            version = ", ".join(subject.version for subject in sizes.values())
+            cls._add(name, sizes, partial(prepared, name), version=version)
+
+
+class ModelBenchmarks(_PerTarget):
+    """Subclass it in a file of an asv suite, set ``targets``, and define `build`.
+
+    The subclass gets ``time_call`` on each target, eager and compiled. The call is warmed up
+    first, and its time includes waiting for every array that it returns. A target that is absent
+    is skipped.
+    """
+
+    param_names = ("target", "mode")
+    modes: ClassVar[Sequence[str]] = MODES
+
+    def build(self) -> tuple[Any, ...]:
+        """A model or a function, and then its arguments. All are moved to the target."""
+        raise NotImplementedError
+
+    def call(self, model: Callable[..., Any], *arguments: Any) -> object:
+        """The work to time. Override it for a loop around the model, which is not compiled."""
+        return model(*arguments)
+
+    def __init_subclass__(cls) -> None:
+        if cls.build is ModelBenchmarks.build:
+            raise TypeError(f"{cls.__name__} needs build(self), which returns a model and inputs")
+        if not cls.modes or not set(cls.modes) <= set(MODES):
+            raise ValueError(f"{cls.__name__}.modes must list some of {MODES}, not {cls.modes!r}")
+        source = {}
+        with suppress(OSError):  # asv shows this text, and starts a new graph when it changes
+            source["pretty_source"] = inspect.getsource(cls.build) + inspect.getsource(cls.call)
+        prepare = lru_cache(maxsize=1)(partial(_prepared_model, cls))
+        cls._add("time_call", cls.modes, prepare, **source)
 
 
 class _Subject(NamedTuple):
@@ -59,31 +122,44 @@ class _Subject(NamedTuple):
     """Changes with the work, so that asv does not compare unlike calls."""
 
 
-def _benchmark(name: str, targets: list[str], sizes: dict[str, _Subject]) -> Callable[..., None]:
-    def run(self: BackendBenchmarks, target: str, size: str) -> None:
-        prepared(name, target, size)()
-
-    version = ", ".join(subject.version for subject in sizes.values())
-    params = [targets, list(sizes)]
-    vars(run).update(params=params, version=version, setup=partial(prepared, name))
-    run.__name__ = name
-    return run
+def _present(target: str) -> Target:
+    try:
+        return Target(target)
+    except TargetError as error:
+        if target.partition(":")[0] in plugins().broken:
+            raise
+        raise Skip(str(error)) from None
 
 
 @lru_cache(maxsize=1)  # asv repeats the setup before every sample
 def prepared(name: str, target: str, size: str) -> Callable[[], object]:
     """A benchmark's call, which has run once and waits for its result. It may raise `Skip`."""
-    try:
-        t = Target(target)
-    except TargetError as error:
-        if target.partition(":")[0] in plugins().broken:
-            raise
-        raise Skip(str(error)) from None
+    t = _present(target)
     if t.slow and size != "small":
         raise Skip("too large for pure Python")
     t.need("float32")
     run = _subjects()[name][size].stage(t)
     run()
+    return run
+
+
+def _prepared_model(kind: type[ModelBenchmarks], target: str, mode: str) -> Callable[[], None]:
+    t, benchmark = _present(target), kind()
+    built = benchmark.build()
+    if not (isinstance(built, tuple) and built and callable(built[0])):
+        raise TypeError(
+            f"{kind.__name__}.build must return a model and its inputs, as in `return model, x`"
+        )
+    model, *arguments = to(built, t.name)
+    model = compile(model) if mode == "compiled" else model
+
+    def run() -> None:
+        result = benchmark.call(model, *arguments)
+        for x in [result] if is_array(result) else inventory([result])[0].values():
+            library_of(x).backend.finish(x)
+
+    run()  # traces and compiles
+    run()  # takes the path of every later call
     return run
 
 

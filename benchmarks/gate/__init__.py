@@ -1,1 +1,0 @@
-"""The regression gate: the asv suite on two commits, timed in turns."""

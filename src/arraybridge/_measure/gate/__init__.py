@@ -1,0 +1,1 @@
+"""The regression gate: any asv suite on two commits, timed in turns."""
