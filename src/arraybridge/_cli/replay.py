@@ -1,18 +1,14 @@
 """``arraybridge replay``: judge a recording, and rerun it on this machine's targets."""
 
 import argparse
-import json
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
-from rich.console import Console
-
 from .._backends.loading import specs
-from .._backends.plugins import install_hint
 from .._backends.targets import resolve
 from .._verify.crosscheck.replay import replay
 from . import UsageError
+from .reports import check_plot, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     for target in arguments.on or ():
         if target.partition(":")[0] not in specs():
             resolve(target)  # a misspelt name is wrong use; an absent target is a failed check
-    if arguments.plot and not find_spec("matplotlib"):
-        raise UsageError(f"--plot needs matplotlib; {install_hint('plot')}")
+    check_plot(arguments)
     for output in arguments.save_failure, arguments.plot:
         if output and Path(output).resolve() == Path(arguments.file).resolve():
             raise UsageError(f"{output} is the recording itself; give another name")
@@ -40,13 +35,4 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.save_failure and report.failures:
         report.save_failure(arguments.save_failure)
         print(f"wrote the first failing operation to {arguments.save_failure}", file=sys.stderr)
-    if arguments.plot:
-        try:
-            report.plot(arguments.plot)
-        except ValueError as error:
-            raise UsageError(f"--plot: {error}") from None
-    if arguments.json:
-        print(json.dumps(report.to_dict(), indent=2))
-    else:
-        Console().print(report, soft_wrap=True)
-    return 0 if report.ok else 1
+    return show(report, arguments)

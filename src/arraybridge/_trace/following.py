@@ -65,7 +65,7 @@ class Followed(StandIn):
         else:
             setattr(self._array, name, real(value))
 
-    __class__ = property(type)  # type: ignore[assignment]
+    __class__ = property(type)
 
     def __copy__(self) -> Any:
         return self._tracer.record("copy", copy.copy, self)
