@@ -32,10 +32,7 @@ class Block(llama.Block):
 
 
 class Capped(ab.Module):
-    """An output layer whose logits stay within ``cap`` of zero.
-
-    To save an untied one for transformers, pass ``rename={"lm_head.linear": "lm_head"}``.
-    """
+    """An output layer whose logits stay within ``cap`` of zero."""
 
     def __init__(self, linear: ab.Linear, cap: float) -> None:
         self.linear, self.cap = linear, cap
@@ -47,8 +44,17 @@ class Capped(ab.Module):
 class Gemma(llama.Llama):
     def __init__(self, c: Config) -> None:
         super().__init__(c)
-        if cap := c.get("final_logit_softcapping"):
-            self.lm_head = Capped(self.lm_head, cap)
+        self.cap = c.get("final_logit_softcapping")
+
+    @property
+    def lm_head(self) -> Any:
+        """The model holds the bare layer, so that its weight has the name that checkpoints use."""
+        linear = vars(self)["lm_head"]
+        return Capped(linear, self.cap) if self.cap else linear
+
+    @lm_head.setter
+    def lm_head(self, layer: Any) -> None:
+        vars(self)["lm_head"] = layer.linear if isinstance(layer, Capped) else layer
 
     def design(self, c: Config) -> Design:
         period = c["sliding_window_pattern"] if c["model_type"] == "gemma3_text" else 2
@@ -104,6 +110,5 @@ def load(model: str | Path, target: str = "numpy", *, dtype: Any = None) -> Gemm
     honoured = {"hidden_activation": [*ACTIVATIONS], "use_bidirectional_attention": [None, False]}
     with ab.blank():
         gemma = Gemma(configure(model, DEFAULTS, **honoured))
-    head = {"lm_head.weight": "lm_head.linear.weight"} if isinstance(gemma.lm_head, Capped) else {}
     weights = read_weights(model, target, dtype)
-    return ab.fill(gemma, weights, layout="out_in", rename=OUR_NAMES | head)
+    return ab.fill(gemma, weights, layout="out_in", rename=OUR_NAMES)

@@ -86,7 +86,13 @@ class TorchBackend(ab.Backend):
         arrays: list[Tensor] = program.arrays
         if all(x.is_cpu for x in arrays) and not modes.needs_gradient(*arrays):
             # Autocast chooses each step's dtype, which only torch's own calls would follow.
-            return None if any(map(modes.autocast_dtype, arrays)) else program.traced()
+            if any(map(modes.autocast_dtype, arrays)):
+                return None
+            before, compiled = torch.get_rng_state(), program.traced()
+            if torch.equal(before, torch.get_rng_state()):
+                return compiled
+            torch.set_rng_state(before)  # a graph would repeat the numbers that the trace drew
+            return None
         program.whole(gradients.compiled)
         return None
 

@@ -205,6 +205,8 @@ class _Conversion:
             if key == "weight" and isinstance(node, ab.Linear):
                 child = node.weight
             name, path = str(key), f"{prefix}{key}"
+            if key == "function" and _only_wraps(node, child):
+                path = prefix[:-1]
             if id(child) in self._modules:
                 module._places[key] = _Tie(self._modules[id(child)])
             elif isinstance(child, Tensor) and path not in self._arrays:
@@ -221,7 +223,7 @@ class _Conversion:
 
     def _register(self, module: Holder, name: str, path: str, child: object) -> None:
         if not isinstance(child, Tensor):
-            module._modules[name] = self._convert(child, f"{path}.")
+            module._modules[name] = self._convert(child, path and f"{path}.")
             return
         self._owners[path] = module, name
         if path in self._trained:
@@ -241,6 +243,13 @@ class _Conversion:
         views = {_memory(y): _Tie(*self._owners[path]) for path, y in matrices}
         views |= {_memory(y.mT): _Tie(*self._owners[path], True) for path, y in matrices}
         return views[_memory(x)]
+
+
+def _only_wraps(node: object, child: object) -> bool:
+    """Whether a layer's arrays go by the names that they have in its child, as after `compile`."""
+    if not (isinstance(node, ab.Module) and isinstance(child, ab.Module)):
+        return False
+    return node.parameters().keys() == child.parameters().keys()
 
 
 def _memory(x: Tensor) -> tuple[object, ...]:

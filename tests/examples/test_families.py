@@ -111,7 +111,7 @@ def test_each_step_after_left_padding_has_the_logits_of_transformers(tmp_path, n
         logits, caches = generate.step(model, ids[:, at : at + 1], caches, None)
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3_moe", "gemma2"])
+@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3_moe", "gemma2 with its own caps"])
 def test_transformers_reads_a_model_that_was_tuned_here(tmp_path, name):
     before = checkpoint(tmp_path, name)
     model, ids = generate.load(tmp_path, "torch:cpu"), torch.tensor(PROMPTS[:1])

@@ -146,3 +146,11 @@ def test_quantize_keeps_what_else_a_layer_holds():
     layer.gain, layer.inner = np.ones(2), ab.Linear(2, 2)
     names = {"codes", "scales", "bias", "gain", "inner.codes", "inner.scales", "inner.bias"}
     assert set(ab.quantize(layer).parameters()) == names
+
+
+def test_a_layer_of_the_class_is_not_left_out_in_silence(tmp_path):
+    class Model(ab.Module):
+        head = ab.Linear(1, 1)
+
+    with pytest.raises(TypeError, match="head belongs to the class Model"):
+        ab.save(tmp_path / "model.safetensors", Model())

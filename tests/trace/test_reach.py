@@ -4,6 +4,7 @@ import argparse
 import collections
 import copy
 import functools
+import pickle
 import random
 import sys
 import types
@@ -188,3 +189,33 @@ def test_a_setting_given_to_the_compiled_model_reaches_the_model():
     fast = ab.compile(norm := ab.RMSNorm(2))
     fast.eps = 1.5
     assert (norm.eps, fast(X).tolist()) == (1.5, [0.5, 1])
+
+
+def test_it_draws_torchs_random_numbers_as_the_eager_call_does():
+    import torch
+
+    answers, x = [], torch.ones(2)
+    for wrap in ab.compile, functools.partial:
+        torch.manual_seed(0)
+        function = wrap(lambda x: x + torch.rand(2))
+        answers.append([function(x).tolist() for _ in range(3)])
+    assert answers[0] == answers[1]
+
+
+def test_compiling_keeps_the_names_of_parameters(tmp_path):
+    from arraybridge_torch import as_module
+
+    class Outer(ab.Module):
+        def __init__(self, wrap, seed):
+            self.inner = wrap(ab.Linear(2, 3, seed))
+
+        def __call__(self, x):
+            return self.inner(x)
+
+    plain, fast = Outer(lambda layer: layer, 0), ab.compile(Outer(ab.compile, 1))
+    ab.save(tmp_path / "model.safetensors", plain, layout="out_in")
+    fast = ab.fill(fast, ab.load(tmp_path / "model.safetensors"), layout="out_in")
+    for model in fast, pickle.loads(pickle.dumps(fast.inner)), ab.to(fast, "jax:cpu"):
+        assert [name.removeprefix("inner.") for name in model.parameters()] == ["weight", "bias"]
+        np.testing.assert_allclose(model(X.tolist()), plain(X), atol=1e-6)
+    assert len([*as_module(fast).parameters()]) == 2

@@ -11,6 +11,7 @@ from .._base.types import Array
 from .holders import (
     PLAIN,
     Layer,
+    attributes,
     children,
     emptied,
     is_leaf,
@@ -39,7 +40,13 @@ class Inventory(NamedTuple):
     """All the other names."""
 
 
+class Unnamed(str):
+    """An attribute that dotted names leave out, so that a wrapper's arrays keep their names."""
+
+
 def join(path: str, key: object) -> str:
+    if type(key) is Unnamed:
+        return path
     return f"{path}.{key}" if path else str(key)
 
 
@@ -121,6 +128,17 @@ def refuse_unreachable(caller: str, thing: object, *, copying: bool = True) -> N
     for path, node in nodes.items():
         if any(id(x) not in reached for x in out_of_reach(node)):
             raise TypeError(f"{caller}: {unreachable(path or 'the argument', node)}")
+    for cls in {type(node) for node in nodes.values() if isinstance(node, Layer)}:
+        for name, member in [item for base in cls.__mro__[:-1] for item in vars(base).items()]:
+            if (
+                isinstance(member, Layer)
+                and inventory(member).arrays
+                and any(type(x) is cls and name not in attributes(x) for x in nodes.values())
+            ):
+                raise TypeError(
+                    f"{caller}: the layer {name} belongs to the class {cls.__name__}, and would "
+                    "be left out; make it in __init__"
+                )
 
 
 KEEP = object()

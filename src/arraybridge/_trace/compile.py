@@ -13,6 +13,7 @@ from .._backends.library import Library
 from .._backends.registry import library_of
 from .._backends.transfer import to_host
 from .._layers.module import Module
+from .._layers.tree import Unnamed
 from .graph import NotReplayable, TraceError
 from .lending import arrays_in, lend, note_of, replacing
 from .program import Call, Program
@@ -49,8 +50,10 @@ def compile(function: F, *, freeze: bool = False) -> F:
 class Compiled(Module):
     """What `compile` returns. It is a layer, so that `to` and `crosscheck` find its weights."""
 
+    function: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any], freeze: bool) -> None:
-        self.function, self.freeze = function, freeze
+        vars(self)[Unnamed("function")], self.freeze = function, freeze
         # A setting, so that a copy with other weights, as in each step of training, shares it.
         self._programs = _State(freeze)
 
