@@ -22,7 +22,7 @@ from .project import GateError
 
 FACTOR = 1.15
 _SUSPECT = 1.1
-_SCREEN_TURNS, _TRIAL_TURNS = 4, 12
+_SCREEN_TURNS, _TRIAL_TURNS = 8, 12
 _TO_CONVICT, _TO_ACQUIT, _MOST_RETRIALS = 5, 2, 15
 """The lead that slow retrials must gain over the others, or the others over them."""
 _IMPORT_TIMEOUT = 600
