@@ -7,6 +7,7 @@ import functools
 import pickle
 import random
 import sys
+import threading
 import types
 
 import numpy as np
@@ -219,3 +220,21 @@ def test_compiling_keeps_the_names_of_parameters(tmp_path):
         assert [name.removeprefix("inner.") for name in model.parameters()] == ["weight", "bias"]
         np.testing.assert_allclose(model(X.tolist()), plain(X), atol=1e-6)
     assert len([*as_module(fast).parameters()]) == 2
+
+
+def test_a_setting_that_another_thread_changes_during_a_trace_stays_changed():
+    settings, tracing, changed = types.SimpleNamespace(s=2), threading.Event(), threading.Event()
+
+    def function(x):
+        y = x * settings.s
+        tracing.set()
+        changed.wait(10)
+        return y
+
+    fast = ab.compile(function)
+    (caller := threading.Thread(target=fast, args=[X])).start()
+    tracing.wait(10)
+    settings.s = 3
+    changed.set()
+    caller.join()
+    assert (settings.s, fast(X).tolist()) == (3, [3, 6])

@@ -43,6 +43,7 @@ class Copy:
         self._done = replacements
         self._contents: dict[int, tuple[object, dict[Any, Any]]] = {}
         self._reads: Counter[str] = Counter()
+        self._stored: set[str] = set()
         self._cell_names: dict[int, str] = {}
         self._generators: dict[int, tuple[Any, Any]] = {}
         self._leading = self._survey(roots)
@@ -81,6 +82,7 @@ class Copy:
         """Note the names that a function reads, and give what it reaches through modules."""
         code = function.__code__
         self._reads.update(names_in(code).reads)
+        self._stored.update(names_in(code).stored)
         self._cell_names.update(
             zip(map(id, function.__closure__ or ()), code.co_freevars, strict=True)
         )
@@ -150,6 +152,10 @@ class Copy:
     def undo(self) -> None:
         """Take back what the function did, so that it can run again and leaves no stand-in."""
         for original, holder, key, old, _ in [*self.changes()]:
+            name = self._cell_names.get(id(original), key)
+            named = old is not _MISSING and not isinstance(original, (dict, *SEQUENCES))
+            if named and name not in self._stored and not self._reads["setattr"]:
+                continue  # the function's code does not set it, so another thread did
             if holder is original and isinstance(original, SEQUENCES):
                 original.clear()  # type: ignore[union-attr]
                 original.extend(self._contents[id(original)][1].values())  # type: ignore[union-attr]

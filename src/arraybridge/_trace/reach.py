@@ -37,6 +37,7 @@ class Names(NamedTuple):
     every: tuple[str, ...]
     globals: tuple[str, ...]
     imports: tuple[str, ...]
+    stored: tuple[str, ...]
     reads: Counter[str]
     """How many more times each is read than written. It is 0 for ``calls += 1``."""
 
@@ -54,11 +55,11 @@ def names_in(code: CodeType) -> Names:
         return [name for how, name in uses if how.endswith(ways)]
 
     reads = Counter(used("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CONST"))
-    reads -= Counter(used("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"))
+    reads -= Counter(stored := used("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"))
     reads -= Counter({*used("LOAD_CONST")} if sets_items else ())
-    found = used(""), used("_GLOBAL", "LOAD_NAME"), used("IMPORT_NAME")
-    every, scope, imports = [tuple(dict.fromkeys(names)) for names in found]
-    return Names(every, scope, imports, reads)
+    found = used(""), used("_GLOBAL", "LOAD_NAME"), used("IMPORT_NAME"), stored
+    every, scope, imports, written = [tuple(dict.fromkeys(names)) for names in found]
+    return Names(every, scope, imports, written, reads)
 
 
 def opened(node: Any) -> Mapping[Any, Any] | None:
