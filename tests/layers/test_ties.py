@@ -151,3 +151,11 @@ def test_a_checkpoints_tie_holds_in_a_model_that_was_built_without_it(tmp_path, 
     untied = blank()
     untied.head = ab.Linear(64, 5, bias=False)
     assert list(ab.fill(untied, ab.load(tmp_path, target)).parameters()) == NAMES
+
+
+def test_a_tie_follows_a_tensor_that_is_given_other_data():
+    embed = ab.Embedding(3, 2, 0, target="torch:cpu")
+    head = ab.Linear.from_weights(embed.weight, layout="out_in")
+    before = head([1.0, 2.0])
+    embed.weight.data = embed.weight * 2
+    assert head([1.0, 2.0]).tolist() == (before * 2).tolist()

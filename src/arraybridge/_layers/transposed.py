@@ -3,7 +3,7 @@
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
-from .._backends.registry import find_library
+from .._backends.registry import find_library, library_of
 from .._base.blank import Blank
 from .._base.types import Array, Shape
 
@@ -47,7 +47,7 @@ class Transposed:
         # A view that is older than the request for a gradient would not pass one to its source.
         if getattr(self.source, "requires_grad", False):
             return transpose(self.source)
-        if self._view is not None:
+        if self._view is not None and not _left_behind(self._view, self.source):
             return self._view
         view = transpose(self.source)
         library = view is not self.source and find_library(view)
@@ -62,6 +62,13 @@ class Transposed:
         if getattr(self.array(), "requires_grad", False) and self.array() is self._view:
             return as_held, (self._view,)  # it is being trained in its own right
         return Transposed.of, (self.source,)
+
+
+def _left_behind(view: Any, source: Any) -> bool:
+    """Whether a tensor was given other memory, by ``.data =``, after a view of it was made."""
+    if not hasattr(source, "data_ptr") or library_of(source).backend.tracing():
+        return False
+    return not view.requires_grad and bool(view.data_ptr() != source.data_ptr())
 
 
 _by_source: WeakValueDictionary[int, Transposed] = WeakValueDictionary()
