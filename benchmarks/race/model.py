@@ -162,10 +162,10 @@ def _train_arraybridge(length: int) -> Entry:
     return timed(lambda: step(model, ids)[1]["embed_tokens.weight"])
 
 
-def _train_transformers(length: int) -> Entry:
+def _train_transformers(length: int, dtype: str = "float32") -> Entry:
     import torch
 
-    model, ids = _transformers(), torch.asarray(prompt(length))
+    model, ids = _transformers().to(getattr(torch, dtype)), torch.asarray(prompt(length))
 
     @torch.enable_grad()
     def step() -> Any:
@@ -178,7 +178,7 @@ def _train_transformers(length: int) -> Entry:
 
 
 def _right_gradient(length: int) -> np.ndarray:
-    return _train_transformers(length).answer()
+    return _train_transformers(length, "float64").answer()
 
 
 def _rate(contender: str, figures: Figures) -> float:
@@ -245,10 +245,13 @@ training = Row(
     name="training",
     title="SmolLM2-135M, a training step on torch",
     method="The loss and its gradient for every weight, in float32, with no optimizer. arraybridge "
-    "runs the loss of `examples/train.py` under `value_and_grad`.",
+    "runs the loss of `examples/train.py` under `value_and_grad`. The table's gradient is checked "
+    "against transformers' in float64. transformers' own in float32 is 2e-4 from that, so it is "
+    "allowed 1e-3.",
     cases={"32 tokens": 32, "256 tokens": 256},
     contenders={US: _train_arraybridge, "transformers": _train_transformers},
     reference=_right_gradient,
+    tolerances={"transformers": 1e-3},
     goals=[Goal("transformers", worst_speedup("transformers"), 0.95)],
     rounds=3,
 )
