@@ -18,6 +18,8 @@ LARGE_IMAGE = 512
 """From this many values, so does an operation on images, whose portable body makes many calls."""
 FEW_SCORES = 64
 """From as many as one token has for its experts, `top_k` and `cross_entropy` run here."""
+LARGE_LOOK_UP = 1 << 15
+"""From this many values in its result, `embedding` runs here. Below, a library's own is as fast."""
 LARGE_WEIGHT = 1 << 15
 """Weights from which even one row's product runs here."""
 LARGE_PRODUCT = 1 << 20
@@ -166,9 +168,9 @@ def attention(
     return (q.shape[-1] >= WIDE_HEAD and _size(q) >= WIDE_ROW) or _size(q) + _size(k) >= LARGE
 
 
-@_entry("embedding")
+@_entry("embedding", LARGE_LOOK_UP)
 def embedding(ids: Shaped, table: Shaped) -> bool:
-    return False  # a library's own look-up is as fast, so this one only joins compiled graphs
+    return _size(ids) * table.shape[-1] >= LARGE_LOOK_UP
 
 
 @_entry("attention", WIDE_ROW, LARGE, product=True)
