@@ -58,10 +58,14 @@ def widened(keys: Array, values: Array, visible: Array, room: int) -> Tokens:
     xp, device, buffers = library.xp, library.backend.device_like(keys), []
     for x, axis in zip((keys, values, visible), AXES, strict=True):
         shape = [*x.shape]
-        shape[axis] = room - shape[axis]
-        buffers.append(
-            xp.concat([x, xp.zeros(tuple(shape), dtype=x.dtype, device=device)], axis=axis)
-        )
+        # Writing leaves the unused pages untouched, and joins no two arrays, which autocast may
+        # refuse to do.
+        write = library.backend.readable(x) and library.backend.writable(x)
+        shape[axis] = room if write else room - shape[axis]
+        zeros = xp.zeros(tuple(shape), dtype=x.dtype, device=device)
+        if write:
+            zeros[(..., slice(x.shape[axis]), *[slice(None)] * (-1 - axis))] = x
+        buffers.append(zeros if write else xp.concat([x, zeros], axis=axis))
     return Tokens(*buffers)
 
 

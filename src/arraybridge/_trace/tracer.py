@@ -29,9 +29,6 @@ _WRITERS = {
     "resize",
 }
 
-Listener = Callable[[Node, Callable[[], Any], tuple[Any, ...], dict[str, Any]], Any]
-"""Gets a node, a function that runs it, and its real arguments. It returns the real result."""
-
 
 class Tracer:
     """Builds the graph of one call. Each node runs at once, so its shape is the eager one.
@@ -40,15 +37,8 @@ class Tracer:
     inputs unchanged and repeats no operation, so its values mean nothing.
     """
 
-    def __init__(
-        self,
-        library: Library,
-        target: str,
-        *,
-        rehearsal: bool = False,
-        listener: Listener | None = None,
-    ) -> None:
-        self.library, self.listener, self.rehearsal = library, listener, rehearsal
+    def __init__(self, library: Library, target: str, *, rehearsal: bool = False) -> None:
+        self.library, self.rehearsal = library, rehearsal
         self.graph = Graph(target, plain=rehearsal)
         self.layers = LayerNamer()
         self._kind = stand_in_library(library).backend.array_types[0]
@@ -116,14 +106,12 @@ class Tracer:
             node.mutates = args[0]._value
         real_args, real_kwargs = real((args, kwargs))
 
-        def run() -> Any:
-            if self.rehearsal:
-                return self._rehearse(node, given, real_args, real_kwargs)
-            return function(*real_args, **real_kwargs)
-
         token = active.set(None)
         try:
-            result = self.listener(node, run, real_args, real_kwargs) if self.listener else run()
+            if self.rehearsal:
+                result = self._rehearse(node, given, real_args, real_kwargs)
+            else:
+                result = function(*real_args, **real_kwargs)
         finally:
             active.reset(token)
         parts = [x for x in leaves(result) if x is not None]

@@ -31,6 +31,6 @@ def test_no_plan_would_swallow_an_argument_that_is_added_later(name):
 
 def test_the_body_takes_a_call_that_the_plan_does_not_know():
     x = da.ones((1, 4, 2), chunks=2)
-    run = ab.backend_of(x).compile("attention", lambda *arrays, window=None, **settings: window)
+    run = ab.backend_of(x).compile("attention", lambda *arrays, stride=None, **settings: stride)
     assert run(x, x, x, mask=None, causal=True, scale=1.0).shape == x.shape
-    assert run(x, x, x, mask=None, causal=True, scale=1.0, window=2) == 2
+    assert run(x, x, x, mask=None, causal=True, scale=1.0, stride=2) == 2

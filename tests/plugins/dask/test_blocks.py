@@ -182,13 +182,14 @@ def test_a_model_runs_on_rows_that_a_filter_left():
     np.testing.assert_allclose(lazy.compute(), model(ids, *parts), atol=1e-6)
 
 
-def test_a_cache_stays_lazy_and_is_nan_past_its_capacity():
+def test_a_cache_stays_lazy_and_refuses_to_pass_its_capacity():
     host = np.random.default_rng(0).standard_normal((4, 2, 5, 2))
     x, cache, results = da.from_array(host, chunks=(2, -1, 3, -1)), ab.KVCache(4), []
     with nothing_computed():
-        for tokens in x[..., :3, :], x[..., 3:4, :], x[..., 4:, :]:
+        for tokens in x[..., :3, :], x[..., 3:4, :]:
             result, cache = cache.attend(tokens, tokens, tokens)
             results.append(result)
-    expected = ab.attention(host, host, host, causal=True)
-    expected[..., 4:, :] = np.nan
+        with pytest.raises(IndexError, match="5 tokens do not fit its capacity of 4"):
+            cache.attend(*[x[..., 4:, :]] * 3)
+    expected = ab.attention(host, host, host, causal=True)[..., :4, :]
     np.testing.assert_allclose(da.concatenate(results, axis=-2), expected, atol=1e-12)

@@ -82,7 +82,7 @@ def test_mps_gets_no_long_quantized_sum(bits):
     assert_close(result, ab.quantized_linear(*args))
 
 
-NARROWED = ("conv", "matmul", "linear", "quantized_linear", "attention", "KVCache")
+NARROWED = ("conv", "matmul", "linear", "quantized_linear", "expert_linear", "attention", "KVCache")
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
