@@ -76,7 +76,8 @@ def compile_for_sm_90(code):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"rows.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"-arch=sm_90", b"-ftz=true"])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    # NVRTC writes into this. Bytes would not do: Python shares those of length one.
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     size = nvrtc.nvrtcGetCUBINSize(program)[1]
     nvrtc.nvrtcDestroyProgram(program)
