@@ -96,7 +96,7 @@ class Program:
         The graph goes to the hook ``arraybridge_runner``, and else is run node by node.
         """
         library, call = self._library, self._thread.call
-        tracer = Tracer(library, library.target_of(self.arrays[0]), rehearsal=True)
+        tracer = Tracer(library, library.target_of(self.arrays[0]))
         tracer.layers = LayerNamer(caller=self._flat.__code__)
         inputs = [tracer.input(x) for x in self.arrays]
         try:

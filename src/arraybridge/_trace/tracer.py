@@ -33,13 +33,13 @@ _WRITERS = {
 class Tracer:
     """Builds the graph of one call. Each node runs at once, so its shape is the eager one.
 
-    A ``rehearsal`` is for arrays in the host's memory, and wants only the graph. It leaves the
+    This is a rehearsal on arrays in the host's memory, which wants only the graph. It leaves the
     inputs unchanged and repeats no operation, so its values mean nothing.
     """
 
-    def __init__(self, library: Library, target: str, *, rehearsal: bool = False) -> None:
-        self.library, self.rehearsal = library, rehearsal
-        self.graph = Graph(target, plain=rehearsal)
+    def __init__(self, library: Library, target: str) -> None:
+        self.library = library
+        self.graph = Graph(target, plain=True)
         self.layers = LayerNamer()
         self._kind = stand_in_library(library).backend.array_types[0]
         self._addresses: dict[Value, int] = {}
@@ -71,15 +71,14 @@ class Tracer:
             graph.constants[source := Value(**vars(value))] = graph.constants.pop(value)
             copy = Node("asarray", self.library.xp.asarray, (source,), {"copy": True}, (value,))
             graph.nodes.insert(0, copy)
-        if self.rehearsal:
-            needed, kept = {*graph.outputs}, []
-            for node in reversed(graph.nodes):
-                # A look-up may raise for a bad index, and a library's own function may do anything.
-                acts = node.mutates or "." in node.name or _may_raise(node)
-                if acts or not needed.isdisjoint(node.results):
-                    needed.update(node.operands)
-                    kept.append(node)
-            graph.nodes = kept[::-1]
+        needed, kept = {*graph.outputs}, []
+        for node in reversed(graph.nodes):
+            # A look-up may raise for a bad index, and a library's own function may do anything.
+            acts = node.mutates or "." in node.name or _may_raise(node)
+            if acts or not needed.isdisjoint(node.results):
+                needed.update(node.operands)
+                kept.append(node)
+        graph.nodes = kept[::-1]
         graph.seal()
         return graph
 
@@ -108,10 +107,7 @@ class Tracer:
 
         token = active.set(None)
         try:
-            if self.rehearsal:
-                result = self._rehearse(node, given, real_args, real_kwargs)
-            else:
-                result = function(*real_args, **real_kwargs)
+            result = self._rehearse(node, given, real_args, real_kwargs)
         finally:
             active.reset(token)
         parts = [x for x in leaves(result) if x is not None]
@@ -183,8 +179,8 @@ class Tracer:
     def _describe(self, x: Any, operands: list[StandIn]) -> Value:
         dtype = self.library.dtype_name(x.dtype)
         value = Value(tuple(x.shape), dtype, scalar=isinstance(x, np.generic))
-        self._keys[value] = self.rehearsal and self._key(x)
-        if not self.rehearsal or value.scalar:
+        self._keys[value] = self._key(x)
+        if value.scalar:
             return value
         host = self.library.backend.to_numpy(x)
         size, self._addresses[value] = host.itemsize, host.__array_interface__["data"][0]
