@@ -26,6 +26,7 @@ STORED_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
     for bits in (8, 16, 32, 64)
     if bits >= least
 }
+_CODES = {name: code for code, name in STORED_DTYPES.items()}
 
 
 class FileFormatError(ValueError):
@@ -154,6 +155,21 @@ def describe(reader: Any, name: str) -> Blank:
     return Blank(tuple(entry.get_shape()), host_dtype(STORED_DTYPES[dtype]).name)
 
 
+def file_head(entries: Mapping[str, Blank], metadata: dict[str, str]) -> tuple[bytes, list[str]]:
+    """All that comes before a file's arrays, and the order in which they must follow."""
+    # The widest come first, so that each array is aligned for a reader that maps the file.
+    order = sorted(entries, key=lambda name: -host_dtype(entries[name].dtype).itemsize)
+    header: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name in order:
+        shape, dtype = entries[name].shape, entries[name].dtype
+        start, end = end, end + math.prod(shape) * host_dtype(dtype).itemsize
+        header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text, order
+
+
 def write_tensors(
     path: PathLike,
     entries: Mapping[str, Blank],
@@ -164,24 +180,14 @@ def write_tensors(
 
     Until the new file is whole, the old one stays. safetensors' own writer needs all at once.
     """
-    letters = {dtype: letters for letters, dtype in STORED_DTYPES.items()}
     for name, entry in entries.items():
-        if entry.dtype not in letters or name == "__metadata__":
+        if entry.dtype not in _CODES or name == "__metadata__":
             raise TypeError(f"safetensors cannot store {name!r} with dtype {entry.dtype}")
-    # The widest come first, so that each array is aligned for a reader that maps the file.
-    order = sorted(entries, key=lambda name: (-host_dtype(entries[name].dtype).itemsize, name))
-    header: dict[str, object] = {"__metadata__": metadata}
-    end = 0
-    for name in order:
-        shape, dtype = entries[name].shape, entries[name].dtype
-        start, end = end, end + math.prod(shape) * host_dtype(dtype).itemsize
-        header[name] = {"dtype": letters[dtype], "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    head, order = file_head({name: entries[name] for name in sorted(entries)}, metadata)
     with replacing(Path(path)) as draft:
         try:
             with draft.open("wb") as file:
-                file.write(len(text).to_bytes(8, "little") + text)
+                file.write(head)
                 for name in order:
                     _write_array(file, name, entries[name], read(name))
         except OSError as error:

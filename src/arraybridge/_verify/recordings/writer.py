@@ -14,13 +14,13 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from ..._backends.loading import specs
-from ..._base.tensor_files import STORED_DTYPES, PathLike, replacing
+from ..._base.blank import Blank
+from ..._base.tensor_files import PathLike, file_head, replacing
 from . import format
 from .capture import Capture, map_parts, parts
 from .memory_layout import layout_of, memory_order
 from .operators import OperatorCall
 
-_CODES = {name: code for code, name in STORED_DTYPES.items()}
 _CHUNK = 1 << 20
 
 
@@ -115,8 +115,6 @@ class Writer:
         """Write the file. safetensors' own writer would need every tensor in memory at once."""
         size = self._lines.tell()
         tensors = self._tensors | {format.CALLS: _Stored("uint8", (size,), self._lines, 0, size)}
-        # The widest types go first, which leaves every tensor aligned.
-        names = sorted(tensors, key=lambda name: -np.dtype(tensors[name].dtype).itemsize)
         metadata = {
             "format": format.FORMAT,
             "version": str(format.VERSION),
@@ -126,16 +124,9 @@ class Writer:
             "not_judged": json.dumps(dict(self.not_judged.most_common(format.MAX_REASONS))),
             "error": error.encode(errors="replace").decode()[: format.MAX_TEXT],
         }
-        header: dict[str, object] = {"__metadata__": metadata}
-        end = 0
-        for name in names:
-            dtype, shape, _, _, size = tensors[name]
-            offsets = [end, end := end + size]
-            header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": offsets}
-        text = json.dumps(header, separators=(",", ":")).encode()
-        text += b" " * (-len(text) % 8)
+        head, names = file_head({k: Blank(x.shape, x.dtype) for k, x in tensors.items()}, metadata)
         with _writing(self.path), replacing(self.path) as draft, draft.open("wb") as file:
-            file.write(len(text).to_bytes(8, "little") + text)
+            file.write(head)
             for _, _, source, start, size in map(tensors.__getitem__, names):
                 source.seek(start)
                 for done in range(0, size, _CHUNK):
